@@ -1,0 +1,62 @@
+"""Pieces that the distributions share."""
+
+from typing import Any, Self
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pymc.distributions.shape_utils import implicit_size_from_params, rv_size_is_none
+from pymc.pytensorf import normalize_rng_param
+from pytensor.graph import Variable
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.utils import normalize_size_param
+
+from rarebayes.custom_dists.arguments import as_float, guard, is_count
+
+
+class NativeRV(SymbolicRandomVariable):
+    """A random variable built from PyTensor's own draws, so that every backend compiles it."""
+
+    @classmethod
+    def draw(cls, rng: Variable, size: TensorVariable, *params: Any) -> tuple[Variable, Variable]:
+        """Return the next generator and the draws."""
+        raise NotImplementedError
+
+    @classmethod
+    def rv_op(cls: type[Self], *params: Any, size: Any = None, rng: Any = None) -> TensorVariable:
+        params = tuple(map(as_float, params))
+        rng, size = normalize_rng_param(rng), normalize_size_param(size)
+        # Stand-ins keep the inputs distinct when one tensor is passed for two parameters.
+        inner = [param.type() for param in params]
+        shape = size
+        if rv_size_is_none(size):
+            shape = implicit_size_from_params(*inner, ndims_params=cls.ndims_params)
+        outputs = cls.draw(rng, shape, *inner)
+        return cls(inputs=[rng, size, *inner], outputs=list(outputs))(rng, size, *params)
+
+
+def filled(value: TensorVariable, size: Any) -> TensorVariable:
+    return value if rv_size_is_none(size) else pt.full(size, value)
+
+
+def draw_counts(
+    op: Any, *params: TensorVariable, valid: TensorVariable, rules: str, size: Any, rng: Variable
+) -> tuple[Variable, TensorVariable]:
+    """Draw from `op`, and raise unless `valid`. JAX cannot raise, and gets −1 there."""
+    first, *others = params
+    rng, draws = op(guard(first, valid, rules), *others, size=size, rng=rng, return_next_rng=True)
+    return rng, pt.where(valid, draws, -1)
+
+
+def safe_log(chance: TensorVariable, needed: TensorVariable) -> TensorVariable:
+    """Return log(chance) where `needed` and 0 elsewhere, with no 0 × ∞ in the gradient."""
+    return pt.log(pt.where(needed, chance, 1.0))
+
+
+def binomial_logp(
+    yes: TensorVariable, n: TensorVariable, log_yes: TensorVariable, log_no: TensorVariable
+) -> TensorVariable:
+    """Return the binomial log mass. The log chance of an answer nobody gave must be finite."""
+    no = n - yes
+    ways = pt.gammaln(n + 1) - pt.gammaln(yes + 1) - pt.gammaln(no + 1)
+    return pt.where(is_count(yes) & (no >= 0), ways + yes * log_yes + no * log_no, -np.inf)

@@ -1,0 +1,163 @@
+"""The two answers of Mehta and Aggarwal's optional design."""
+
+from typing import Any
+
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
+from pymc.distributions.distribution import Discrete
+from pymc.distributions.shape_utils import rv_size_is_none
+from pytensor.graph import Variable
+from pytensor.tensor import TensorConstant, TensorVariable
+
+from rarebayes.closed_forms import checks
+from rarebayes.closed_forms.designs import OptionalUnrelated, blend, require_optional
+from rarebayes.custom_dists.arguments import (
+    as_float,
+    is_count,
+    is_probability,
+    observed_counts,
+    parameter,
+    tensor_design,
+)
+from rarebayes.custom_dists.building import NativeRV, binomial_logp, draw_counts, safe_log
+
+_RULES = (
+    "n is a whole number >= 0, 0 <= prevalence <= 1, 0 <= sensitivity <= 1, "
+    "the design's probabilities are valid"
+)
+
+
+class OptionalResponseRV(NativeRV):
+    name = "optional_response"
+    extended_signature = "[rng],[size],(),(),(),(),(),(),()->[rng],(2)"
+    _print_name = ("OptionalResponse", "\\operatorname{OptionalResponse}")
+
+    @classmethod
+    def draw(cls, rng: Variable, size: TensorVariable, *params: Any) -> tuple[Variable, Variable]:
+        n, prevalence, sensitivity, design = _unpack(*params)
+        rng, uniform = pt.random.uniform(size=size, rng=rng, return_next_rng=True)
+        # One person either finds the question sensitive or does not, which links the answers.
+        level = pt.where(pt.eq(n, 1), uniform < sensitivity, sensitivity)
+        return draw_counts(
+            pt.random.binomial,
+            n.astype("int64")[..., None],
+            _yes_probabilities(prevalence, level, design),
+            valid=_valid(*params)[..., None],
+            rules=_RULES,
+            size=(*size, 2),
+            rng=rng,
+        )
+
+
+class OptionalResponse(Discrete):
+    r"""The yeses to both questions of an optional design; the last axis is (sensitive, answer).
+
+    With prevalence :math:`\pi` and sensitivity level :math:`\omega`, the chances of a yes are
+
+    .. math::
+
+        f(\omega) &= p_b \omega + (1 - p_b) \pi_b \\
+        g(\omega) &= (1 - \omega) \pi + \omega (p_a \pi + (1 - p_a) \pi_a)
+
+    Where `n` is 1, the value is one person's pair of answers, which are linked:
+
+    .. math::
+
+        P(s, y) = \sum_{z \in \{0, 1\}} \operatorname{Bernoulli}(z; \omega)
+            \operatorname{Bernoulli}(s; f(z)) \operatorname{Bernoulli}(y; g(z))
+
+    Elsewhere it is two totals, taken as independent as in the paper:
+    :math:`\operatorname{Binomial}(n, f(\omega))` and :math:`\operatorname{Binomial}(n, g(\omega))`.
+
+    Parameters
+    ----------
+    prevalence : tensor_like of float
+        The share who have the trait, from 0 to 1.
+    sensitivity : tensor_like of float
+        The share who find the main question sensitive, from 0 to 1.
+    design : OptionalUnrelated
+        Its values may be numbers, arrays or tensors.
+    n : tensor_like of int, default 1
+        The number of people who answered. Like the other parameters it has no axis for the pair.
+    """
+
+    rv_type = OptionalResponseRV
+    rv_op = OptionalResponseRV.rv_op
+
+    def __new__(cls, name: str, *, observed: Any = None, **kwargs: Any) -> TensorVariable:
+        if observed is not None:
+            n = parameter("n", kwargs.get("n", 1), checks.count)
+            bound = as_float(n.data[..., None]) if isinstance(n, TensorConstant) else None
+            _require_pairs("observed", as_float(observed_counts(observed)).type.shape)
+            observed = observed_counts(observed, bound)
+        return super().__new__(cls, name, observed=observed, **kwargs)
+
+    @classmethod
+    def dist(
+        cls,
+        *,
+        prevalence: Any,
+        sensitivity: Any,
+        design: OptionalUnrelated,
+        n: Any = 1,
+        **kwargs: Any,
+    ) -> TensorVariable:
+        require_optional(design)
+        if (shape := kwargs.get("shape")) is not None and not checks.is_symbolic(shape):
+            _require_pairs("shape", (shape,) if isinstance(shape, int) else tuple(shape))
+        params = [
+            parameter("n", n, checks.count),
+            parameter("prevalence", prevalence, checks.probability),
+            parameter("sensitivity", sensitivity, checks.probability),
+            *tensor_design(design).parameters.values(),
+        ]
+        return super().dist(params, **kwargs)
+
+    def support_point(rv: TensorVariable, size: Any, *params: Any) -> TensorVariable:
+        n, prevalence, sensitivity, design = _unpack(*params)
+        # Rounding each margin of a linked pair could give a pair that cannot occur.
+        level = pt.where(pt.eq(n, 1), pt.round(sensitivity), sensitivity)
+        point = pt.round(n[..., None] * _yes_probabilities(prevalence, level, design))
+        return point if rv_size_is_none(size) else pt.full((*size, 2), point)
+
+    def logp(value: TensorVariable, *params: Any) -> TensorVariable:
+        n, prevalence, sensitivity, design = _unpack(*params)
+        value = pt.specify_shape(as_float(value), (*[None] * (value.ndim - 1), 2))
+        sensitive, answer = value[..., 0], value[..., 1]
+        linked = pt.eq(n, 1)
+
+        def total(yes: Any, if_not: Any, if_trait: Any, share: Any) -> TensorVariable:
+            # For a linked pair this leaves only the check that the answer is 0 or 1.
+            log_yes = safe_log(blend(if_not, if_trait, share), ~linked & (yes > 0))
+            log_no = safe_log(blend(1 - if_not, 1 - if_trait, share), ~linked & (yes < n))
+            return binomial_logp(yes, n, log_yes, log_no)
+
+        pair = design.pair_probability(sensitive, answer, prevalence, sensitivity)
+        result = (
+            total(sensitive, *design.first_question.yes_rates(), sensitivity)
+            + total(answer, *design.yes_rates(sensitivity), prevalence)
+            + safe_log(pair, linked & is_probability(sensitive, answer))
+        )
+        return check_parameters(result, _valid(*params), msg=_RULES)
+
+
+def _unpack(*params: Any) -> tuple[Any, Any, Any, OptionalUnrelated]:
+    n, prevalence, sensitivity, p_a, pi_a, p_b, pi_b = params
+    return n, prevalence, sensitivity, OptionalUnrelated(p_a=p_a, pi_a=pi_a, p_b=p_b, pi_b=pi_b)
+
+
+def _valid(n: TensorVariable, *probabilities: TensorVariable) -> TensorVariable:
+    return is_count(n) & is_probability(*probabilities)
+
+
+def _yes_probabilities(prevalence: Any, level: Any, design: OptionalUnrelated) -> TensorVariable:
+    first = design.first_question.yes_probability(level)
+    return pt.stack(pt.broadcast_arrays(first, design.yes_probability(prevalence, level)), axis=-1)
+
+
+def _require_pairs(name: str, shape: tuple[Any, ...]) -> None:
+    if not shape or (isinstance(shape[-1], int) and shape[-1] != 2):
+        raise ValueError(
+            f"{name} gives the shape {shape}. Make the last axis the pair (sensitive, answer), "
+            "as numpy.column_stack([sensitive, answer]) does."
+        )
