@@ -8,9 +8,12 @@ from typing import Any
 
 from rarebayes.closed_forms.kclass.polynomial import Polynomial, evaluate
 
-# Below this, the incomplete gamma function nears underflow and continued fractions take over.
-_FAR_TAIL = 1e-100
-_FRACTION_TERMS = 8
+# Below this, the incomplete gamma function nears underflow and a continued fraction takes over.
+_FAR_UPPER_TAIL = 1e-100
+_UPPER_TERMS = 8
+# SciPy's lower tail loses digits beyond 4.5 standard deviations once the shape nears 1e6.
+_FAR_LOWER_TAIL = 1e-5
+_LOWER_TERMS = 16
 
 
 def tail_cubic(quartic: Polynomial, shape: Any) -> Polynomial:
@@ -35,7 +38,7 @@ def log_tail(
     """
     gamma_tail = (ops.gammaincc if upper else ops.gammainc)(shape, y)
     correction = evaluate(cubic, y - shape) * (1 if upper else -1)
-    far = gamma_tail < _FAR_TAIL
+    far = gamma_tail < (_FAR_UPPER_TAIL if upper else _FAR_LOWER_TAIL)
     # Both branches stay finite everywhere, so that gradients through the choice do too.
     if upper:
         ratio = _upper_tail_ratio(ops.where(far, y, 2 * shape + 20), shape)
@@ -48,13 +51,13 @@ def log_tail(
 def _upper_tail_ratio(y: Any, shape: Any) -> Any:
     """Legendre's continued fraction for the gamma's upper tail over its kernel."""
     rest = 0.0
-    for term in range(_FRACTION_TERMS, 0, -1):
+    for term in range(_UPPER_TERMS, 0, -1):
         rest = term * (shape - term) / (y - shape + 2 * term + 1 + rest)
     return 1 / (y - shape + 1 + rest)
 
 
 def _lower_tail_ratio(y: Any, shape: Any) -> Any:
     rest = 0.0
-    for term in range(_FRACTION_TERMS, 0, -1):
+    for term in range(_LOWER_TERMS, 0, -1):
         rest = term * y / (shape - y + term + rest)
     return 1 / (shape - y + rest)
