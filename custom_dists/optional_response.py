@@ -6,6 +6,7 @@ import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.distribution import Discrete
 from pymc.distributions.shape_utils import rv_size_is_none
+from pytensor.compile import SharedVariable
 from pytensor.graph import Variable
 from pytensor.tensor import TensorConstant, TensorVariable
 
@@ -156,6 +157,8 @@ def _yes_probabilities(prevalence: Any, level: Any, design: OptionalUnrelated) -
 
 
 def _require_pairs(name: str, shape: tuple[Any, ...]) -> None:
+    # The lengths of a model's dims are shared variables.
+    shape = tuple(int(n.get_value()) if isinstance(n, SharedVariable) else n for n in shape)
     if not shape or (isinstance(shape[-1], int) and shape[-1] != 2):
         raise ValueError(
             f"{name} gives the shape {shape}. Make the last axis the pair (sensitive, answer), "
