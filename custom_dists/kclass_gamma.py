@@ -11,7 +11,7 @@ from pymc.distributions.dist_math import (
     check_parameters,
     logpow,
 )
-from pytensor.gradient import disconnected_grad
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Variable
 from pytensor.tensor import TensorConstant, TensorVariable
 
@@ -106,8 +106,9 @@ class KClassGamma(PositiveContinuous):
 
     def icdf(value: TensorVariable, *params: Any) -> TensorVariable:
         value = as_float(value)
+        alpha, beta, delta3, delta4 = params
         inner = pt.where((value > 0) & (value < 1), value, 0.5)
-        result = quantile(pt.log(inner), pt.log1p(-inner), *params)
+        result = _standard_quantile(inner, alpha, delta3, delta4) / beta
         result = pt.where(pt.eq(value, 0), 0.0, pt.where(pt.eq(value, 1), np.inf, result))
         return check_icdf_parameters(check_icdf_value(result, value), is_valid(*params), msg=RULES)
 
@@ -129,16 +130,21 @@ def log_tail(value: Any, *params: Any, upper: bool) -> TensorVariable:
     return StandardKClass.of(alpha, delta3, delta4).log_tail(y, upper=upper)
 
 
-def quantile(log_below: Any, log_above: Any, *params: Any) -> TensorVariable:
-    """Return the point with these log masses on its two sides, with its implicit gradient."""
-    alpha, beta, delta3, delta4 = params
-    law = StandardKClass.of(alpha, delta3, delta4)
-    y = disconnected_grad(law.quantile(log_below, log_above))
-    target = pt.where(log_above < log_below, log_above, log_below)
-    excess = law.excess(y, log_above < log_below, target)
-    run = disconnected_grad(y * pt.exp(target - law.log_kernel(y) - law.log_k(y)))
-    # A Newton step of length 0 leaves the value alone and supplies the gradient.
-    return (y - (excess - disconnected_grad(excess)) * run) / beta
+def _standard_quantile(level: Any, alpha: Any, delta3: Any, delta4: Any) -> TensorVariable:
+    """Return the quantile at beta = 1, with the gradient that the CDF implies."""
+
+    def pullback(inputs: Any, outputs: Any, cotangents: Any) -> Any:
+        (level, *shape), (y,), (cotangent,) = inputs, outputs, cotangents
+        law = StandardKClass.of(*shape)
+        target = pt.where(level > 0.5, pt.log1p(-level), pt.log(level))
+        run = y * pt.exp(target - law.log_kernel(y) - law.log_k(y))
+        known = {law.excess(y, level > 0.5, target): -cotangent * run}
+        return pt.grad(None, list(inputs), known_grads=known, consider_constant=[y])
+
+    arguments = level, alpha, delta3, delta4
+    level, *shape = inputs = [argument.type() for argument in arguments]
+    y = StandardKClass.of(*shape).quantile(pt.log(level), pt.log1p(-level))
+    return OpFromGraph(inputs, [y], pullback=pullback, inline=True)(*arguments)
 
 
 def _are_constant(*values: TensorVariable) -> bool:

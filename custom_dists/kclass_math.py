@@ -6,42 +6,26 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pytensor.scalar.math import GammaInc, GammaIncC
+from pytensor.gradient import grad_clip
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.elemwise import Elemwise
 
 from rarebayes.closed_forms.kclass.polynomial import Polynomial, evaluate, k_polynomial
 from rarebayes.closed_forms.kclass.tails import log_tail, tail_cubic
+from rarebayes.custom_dists import special
 from rarebayes.custom_dists.arguments import as_float
 
 # The quartic overflows not far above this.
 _LARGEST = 1e70
 _LOG_RANGE = np.log([np.finfo(float).tiny, _LARGEST])
 _HALVINGS = 60
-
-
-class _WithoutC:
-    """Makes the C backend call SciPy: its own series stops too early for shapes above 1e4."""
-
-    def c_code(self, *args: Any) -> str:
-        raise NotImplementedError
-
-
-class _LowerGamma(_WithoutC, GammaInc):
-    pass
-
-
-class _UpperGamma(_WithoutC, GammaIncC):
-    pass
-
-
+_NO_LIMIT = 1e300
 _OPS = SimpleNamespace(
     where=pt.where,
     log=pt.log,
     exp=pt.exp,
     maximum=pt.maximum,
-    gammainc=Elemwise(_LowerGamma()),
-    gammaincc=Elemwise(_UpperGamma()),
+    gammainc=special.gammainc,
+    gammaincc=special.gammaincc,
 )
 
 
@@ -60,8 +44,10 @@ class StandardKClass(NamedTuple):
         return cls(alpha, [1, 0, 0, 0, 0])
 
     def log_k(self, y: TensorVariable) -> TensorVariable:
+        # The two limits never bind. They stop PyTensor from repeating a division in every term.
+        k = evaluate([pt.minimum(term, _NO_LIMIT) for term in self.quartic], y - self.alpha)
         # On the edge of the valid region, rounding can take K just below 0.
-        return pt.log(pt.maximum(evaluate(self.quartic, y - self.alpha), 0.0))
+        return pt.log(pt.maximum(grad_clip(k, -_NO_LIMIT, _NO_LIMIT), 0.0))
 
     def log_kernel(self, y: TensorVariable) -> TensorVariable:
         """Return log(y Gamma(y; alpha, 1))."""

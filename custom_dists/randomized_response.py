@@ -20,6 +20,7 @@ from rarebayes.custom_dists.arguments import (
     tensor_design,
 )
 from rarebayes.custom_dists.building import NativeRV, binomial_logp, draw_counts, filled, safe_log
+from rarebayes.custom_dists.special import betainc
 
 _RULES = "n is a whole number >= 0, 0 <= prevalence <= 1, the design's probabilities are valid"
 # Beyond this logit, the reciprocal of the odds times a count could overflow in the gradient.
@@ -182,5 +183,5 @@ def _log_tail(value: TensorVariable, *params: Any, upper: bool) -> TensorVariabl
         shapes, chance, empty = (above, below), blend(if_not, if_trait, prevalence), yes >= n
     else:
         shapes, chance, empty = (below, above), blend(1 - if_not, 1 - if_trait, prevalence), yes < 0
-    tail = safe_log(pt.betainc(*shapes, pt.where(inside, chance, 0.5)), inside)
+    tail = safe_log(betainc(*shapes, pt.where(inside, chance, 0.5)), inside)
     return check_parameters(pt.where(empty, -np.inf, tail), _valid(*params), msg=_RULES)

@@ -80,7 +80,8 @@ def test_exact_cases(compiled):
 
 
 @pytest.mark.parametrize(
-    "mode", [None, *(pytest.param(mode, marks=pytest.mark.slow) for mode in ("NUMBA", "JAX", "C"))]
+    "mode",
+    [None, *(pytest.param(mode, marks=pytest.mark.slow) for mode in ("NUMBA", "JAX", "CVM"))],
 )
 def test_tails(mode):
     rows, expected = [], []
@@ -133,8 +134,8 @@ def numerical_gradient(method, point):
     [
         (pm.logp, "logpdf", 2.5, "JAX"),
         pytest.param(pm.logp, "logpdf", 2.5, "NUMBA", marks=pytest.mark.slow),
-        pytest.param(pm.logcdf, "logcdf", 0.8, None, marks=pytest.mark.slow),
-        pytest.param(pm.logccdf, "logsf", 450, None, marks=pytest.mark.slow),
+        pytest.param(pm.logcdf, "logcdf", 0.8, "NUMBA", marks=pytest.mark.slow),
+        pytest.param(pm.logccdf, "logsf", 450, "NUMBA", marks=pytest.mark.slow),
     ],
 )
 def test_value_and_gradient(with_gradient, function, method, x, mode):
@@ -146,13 +147,17 @@ def test_value_and_gradient(with_gradient, function, method, x, mode):
 
 
 @pytest.mark.slow
-def test_quantile_gradient(with_gradient):
-    both = with_gradient(lambda q, d4: pm.icdf(KClassGamma.dist(4, 2, 0.75, d4), q), 2)
-    levels = [0.1, 0.5, 0.9]
-    for q, x, by_q, by_delta4 in zip(levels, *both(levels, [5.0] * 3), strict=True):
-        density = np.exp(Reference(**SKEWED).logpdf(x))
-        cdf_slope = q * numerical_gradient("logcdf", np.array([x, *SKEWED.values()]))[4]
-        assert (by_q, by_delta4) == pytest.approx((1 / density, -cdf_slope / density), rel=1e-6)
+def test_quantile_gradient_inside_a_model(compiled):
+    with pm.Model() as model:
+        level, delta4 = pm.Flat("level", shape=3), pm.Flat("delta4")
+        x = pm.icdf(KClassGamma.dist(4, 2, 0.75, delta4), level)
+        pm.Potential("total", x.sum())
+    point = {"level": np.array([0.1, 0.5, 0.9]), "delta4": np.array(5.0)}
+    points = pm.icdf(KClassGamma.dist(**SKEWED), point["level"]).eval(mode="FAST_COMPILE")
+    density = np.exp([Reference(**SKEWED).logpdf(x) for x in points])
+    slopes = [numerical_gradient("logcdf", np.array([x, *SKEWED.values()]))[4] for x in points]
+    expected = [*1 / density, -np.sum(point["level"] * slopes / density)]
+    np.testing.assert_allclose(model.compile_dlogp()(point), expected, rtol=1e-6)
 
 
 @pytest.mark.filterwarnings("error:.*object mode")

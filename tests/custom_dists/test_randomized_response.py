@@ -87,6 +87,15 @@ def test_prevalence_of_zero_or_one(with_gradient, mode):
     np.testing.assert_allclose(gradient[np.array([0, 1, 4])], [-7, 7, -6])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["NUMBA", "CVM"])
+def test_cdf_at_large_n(mode):
+    value, yes = pt.dvector(), 3e8 + np.array([-5e4, 0, 1e4])
+    law = RandomizedResponse.dist(prevalence=0.3, design=designs.Direct(), n=10**9)
+    logcdf = pytensor.function([value], pm.logcdf(law, value), mode=mode)(yes)
+    np.testing.assert_allclose(logcdf, stats.binom.logcdf(yes, 10**9, 0.3), rtol=1e-9)
+
+
 def test_gradient_in_a_design_value_of_zero(with_gradient):
     def logp(forced):
         return pm.logp(Forced.dist(forced, logit_prevalence=-1.0), 1)

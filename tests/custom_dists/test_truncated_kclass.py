@@ -70,7 +70,7 @@ def test_start_is_in_the_bulk():
 
 
 @pytest.mark.slow
-def test_gradient_in_the_rate(with_gradient):
+def test_gradient_in_the_rate(compiled, with_gradient):
     def logp(beta):
         return pm.logp(pm.Truncated.dist(KClassGamma.dist(4, beta, 0.75, 5), LOWER, UPPER), INSIDE)
 
