@@ -1,0 +1,25 @@
+"""Exact posteriors and the paper's closed forms, in NumPy and SciPy alone."""
+
+from rarebayes.closed_forms.checks import AccuracyError
+from rarebayes.closed_forms.kclass.region import delta3_range, delta4_range, is_density
+from rarebayes.closed_forms.posterior import Posterior
+from rarebayes.closed_forms.rate import rate_posterior
+from rarebayes.closed_forms.survey.classical import (
+    classical_prevalence,
+    classical_proportion,
+    plug_in_prevalence,
+)
+from rarebayes.closed_forms.survey.proportion import proportion_posterior
+
+__all__ = [
+    "AccuracyError",
+    "Posterior",
+    "classical_prevalence",
+    "classical_proportion",
+    "delta3_range",
+    "delta4_range",
+    "is_density",
+    "plug_in_prevalence",
+    "proportion_posterior",
+    "rate_posterior",
+]

@@ -1,0 +1,52 @@
+"""Bayesian models for rare events, with exact answers beside MCMC.
+
+Names load on first use, so that an exact analysis imports neither PyMC, ArviZ nor matplotlib.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rarebayes import closed_forms, custom_dists, designs, losses, plots, priors, validation
+    from rarebayes.closed_forms.checks import AccuracyError
+    from rarebayes.models.display import AnalysisWarning
+    from rarebayes.models.survey.poisson import poisson_prevalence
+    from rarebayes.models.survey.prevalence import prevalence
+    from rarebayes.plots import plot
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AccuracyError",
+    "AnalysisWarning",
+    "closed_forms",
+    "custom_dists",
+    "designs",
+    "losses",
+    "plot",
+    "plots",
+    "poisson_prevalence",
+    "prevalence",
+    "priors",
+    "validation",
+]
+
+_HOMES = {
+    "AccuracyError": "closed_forms.checks",
+    "AnalysisWarning": "models.display",
+    "plot": "plots",
+    "poisson_prevalence": "models.survey.poisson",
+    "prevalence": "models.survey.prevalence",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"rarebayes.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"rarebayes.{name}")
+    raise AttributeError(f"module 'rarebayes' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Adaptive quadrature for many one-dimensional densities at once, with error estimates."""

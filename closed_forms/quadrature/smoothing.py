@@ -1,0 +1,105 @@
+"""Gaussian smoothing of functions on panels: ∫ f(t) Normal(t; centre, sd) dt, for any sd ≥ 0.
+
+Where the Gaussian is too narrow for a panel's own points, the panel's interpolant is integrated
+against it instead. So the cost does not grow as sd shrinks, and sd = 0 gives f(centre).
+"""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.polynomial import legendre
+from scipy import special
+
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.numerics import blocks, finite_max, safe_log
+from rarebayes.closed_forms.quadrature.panels import DEGREE, POINTS, TO_SERIES, WEIGHTS, Panels
+
+_REACH = 9.0
+_WIDEST_PANEL = 6.0  # In standard deviations, for a panel's own points to suffice.
+_WINDOW_POINTS, _WINDOW_WEIGHTS = legendre.leggauss(36)
+_ROOT_TWO_PI = np.sqrt(2 * np.pi)
+_UNDERFLOW = 1e-250
+_ENTRIES_AT_ONCE = 400_000
+
+
+class Smoother:
+    """Smooths the functions of `panels`, whose log values have shape (function, panel, point).
+
+    Results whose log lies below `floor` are of no interest, and may be lost to underflow.
+    """
+
+    def __init__(self, panels: Panels, floor: float = -np.inf) -> None:
+        self.panels, self._floor = panels, floor
+        self._log_peak = finite_max(panels.log_peak)
+        scaled = np.exp(panels.log_values - self._log_peak[:, None, None])
+        self._scaled = scaled.reshape(len(scaled), -1)
+
+    def __call__(self, centre: Array, sd: Array) -> Array:
+        """Return logs with shape (function, centre). `sd` broadcasts to (centre, panel)."""
+        sd = np.broadcast_to(np.maximum(sd, 1e-100), (len(centre), len(self.panels.left)))
+        result = np.empty((len(self._scaled), len(centre)))
+        at_risk = self._log_peak + np.log(_UNDERFLOW) > self._floor
+        for block in blocks(len(centre), max(_ENTRIES_AT_ONCE / self._scaled.shape[1], 64)):
+            log_size, weights = self._weights(centre[block], sd[block])
+            matrix = (weights * _flushed_exp(log_size)[..., None]).reshape(len(log_size), -1)
+            # An interpolant can dip below 0 only where it is mostly error; callers check for that.
+            smoothed = np.abs(self._scaled @ matrix.T)
+            result[:, block] = safe_log(smoothed) + self._log_peak[:, None]
+            lost = np.flatnonzero(at_risk & (smoothed.min(axis=1) < _UNDERFLOW))
+            for part in blocks(len(lost), 10 * _ENTRIES_AT_ONCE / log_size.size):
+                result[lost[part], block] = self._by_panel(lost[part], log_size, weights)
+        return result
+
+    def log_error(self, centre: Array, sd: Array) -> Array:
+        """Return, as (function, centre, panel), the log of each panel's share of the error."""
+        left, right = self._standardised_ends(centre, np.maximum(sd, 1e-100))
+        return self.panels.log_misfit[:, None] + special.log_ndtr(np.minimum(right, -left))
+
+    def _standardised_ends(self, centre: Array, sd: Array) -> tuple[Array, Array]:
+        return (self.panels.left - centre[:, None]) / sd, (self.panels.right - centre[:, None]) / sd
+
+    def _weights(self, centre: Array, sd: Array) -> tuple[Array, Array]:
+        """Return each (centre, panel) block of weights, and the log of a factor taken out of it."""
+        left, right = self._standardised_ends(centre, sd)
+        half_width = self.panels.half_width / sd
+        log_size = -0.5 * np.maximum(np.maximum(left, -right), 0) ** 2
+        z = left[..., None] + half_width[..., None] * (POINTS + 1)
+        weights = _flushed_exp(np.minimum(-0.5 * z * z - log_size[..., None], 0))
+        weights *= half_width[..., None] * (WEIGHTS / _ROOT_TWO_PI)
+        wide = 2 * half_width > _WIDEST_PANEL
+        # The end point of a wide panel must not stand for more than the Gaussian's tail beyond it.
+        weights[wide] = np.minimum(weights[wide], 1)
+        near = wide & (left < _REACH) & (right > -_REACH)
+        weights[near], log_size[near] = _window_weights(left[near], right[near]), 0
+        return log_size, weights
+
+    @cached_property
+    def _scaled_by_panel(self) -> Array:
+        return np.exp(self.panels.log_values - self.panels.log_peak[..., None]).swapaxes(0, 1)
+
+    def _by_panel(self, functions: Array, log_size: Array, weights: Array) -> Array:
+        """The same sum with a scale for each panel, for centres very far from a function's mass."""
+        parts = self._scaled_by_panel[:, functions] @ weights.transpose(1, 2, 0)
+        log_scale = self.panels.log_peak[functions].T[..., None] + log_size.T[:, None]
+        logs = safe_log(np.abs(parts)) + log_scale
+        peak = finite_max(logs, axis=0)
+        return peak + safe_log(np.abs(np.sum(np.sign(parts) * _flushed_exp(logs - peak), axis=0)))
+
+
+def _flushed_exp(x: Array) -> Array:
+    """exp(x), with 0 in place of the subnormal numbers that slow arithmetic a hundredfold."""
+    return np.exp(np.maximum(x, -650)) * (x > -650)
+
+
+def _window_weights(left: Array, right: Array) -> Array:
+    """Weights that integrate a panel's interpolant against the standard normal density."""
+    lower, upper = np.maximum(left, -_REACH), np.minimum(right, _REACH)
+    z = (lower + upper) / 2 + (upper - lower) / 2 * _WINDOW_POINTS[:, None]
+    x = (z - left) * (2 / (right - left)) - 1
+    previous = np.exp(-0.5 * z * z) * ((upper - lower) / (2 * _ROOT_TWO_PI))
+    current, twice = previous * x, 2 * x
+    moments = [_WINDOW_WEIGHTS @ previous]
+    for _ in range(DEGREE):
+        moments.append(_WINDOW_WEIGHTS @ current)
+        previous, current = current, twice * current - previous
+    return (TO_SERIES @ np.array(moments)).T

@@ -1,0 +1,1 @@
+"""Exact inference for randomized-response surveys, on arrays of counts."""

@@ -1,0 +1,47 @@
+"""The moment estimators, equations (5) and (6) of the paper. They can leave [0, 1]."""
+
+from typing import Any
+
+import numpy as np
+
+from rarebayes.closed_forms import checks, designs
+
+
+def classical_proportion(yes: Any, n: Any, *, design: designs.BinaryDesign) -> Any:
+    """Return the unbiased estimate of the share with a trait: equation (5), for any design."""
+    designs.require_binary(design)
+    return invert(_yes_rate("yes", yes, n), *design.yes_rates())
+
+
+def classical_prevalence(
+    yes: Any, sensitive: Any, n: Any, *, design: designs.OptionalUnrelated
+) -> Any:
+    """Return the estimate of prevalence from the totals of both questions: equation (6)."""
+    designs.require_optional(design)
+    first_rates = design.first_question.yes_rates()
+    sensitivity = invert(_yes_rate("sensitive", sensitive, n), *first_rates)
+    return plug_in_prevalence(_yes_rate("yes", yes, n), sensitivity, design=design)
+
+
+def plug_in_prevalence(
+    yes_rate: Any, sensitivity: Any, *, design: designs.OptionalUnrelated
+) -> Any:
+    """Return the prevalence at which the main question has this yes rate: Result 5.
+
+    The denominator is 1 − ω(1 − p_a), as equation (3) requires; (12) and (14) misprint it.
+    """
+    designs.require_optional(design)
+    rates = design.yes_rates(checks.finite("sensitivity", sensitivity))
+    return invert(checks.finite("yes_rate", yes_rate), *rates)
+
+
+def invert(yes_rate: Any, if_not: Any, if_trait: Any) -> Any:
+    """Return the proportion at which a design has this yes rate."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return (yes_rate - if_not) / (if_trait - if_not)
+
+
+def _yes_rate(name: str, yes: Any, n: Any) -> Any:
+    yes, n = checks.successes(name, yes, n)
+    checks.require("n", n, n > 0, "a classical estimate needs at least one answer")
+    return yes / n

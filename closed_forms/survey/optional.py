@@ -1,0 +1,120 @@
+"""The joint posterior of prevalence and sensitivity level under the paper's design."""
+
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from rarebayes.closed_forms.checks import AccuracyError, Array
+from rarebayes.closed_forms.numerics import blocks, expand_ranges, finite_max, safe_log
+from rarebayes.closed_forms.quadrature import adaptive
+from rarebayes.closed_forms.quadrature.panels import HALF_RULE, WEIGHTS, points_between
+from rarebayes.closed_forms.quadrature.tabulated import ProportionPosterior, Table
+from rarebayes.closed_forms.survey.kernel import Kernel, PriorShape, Terms
+from rarebayes.closed_forms.survey.proportion import require_integrable
+
+_PREVALENCE_AXIS = 1
+_PROBLEMS_AT_ONCE = 4096
+_MIXTURE_TOLERANCE = 1e-5
+
+
+class OptionalLikelihood:
+    """The likelihood of each stratum's prevalence, with its sensitivity level integrated out."""
+
+    def __init__(self, terms: Terms, sensitivity_prior: PriorShape) -> None:
+        require_integrable(sensitivity_prior.power, "sensitivity_prior")
+        self.terms, self.sensitivity_prior = terms, sensitivity_prior
+
+    def _sensitivity_kernel(self, owner: Array, logit_prevalence: Array) -> Kernel:
+        terms = self.terms.take(owner).given(_PREVALENCE_AXIS, logit_prevalence)
+        return Kernel(terms, self.sensitivity_prior.take(owner))
+
+    def __call__(self, owner: Array, t: Array) -> Array:
+        owners, points = np.repeat(owner, t.shape[1]), t.ravel()
+        values = np.empty(len(points))
+        for block in blocks(len(points), _PROBLEMS_AT_ONCE):
+            kernel, peaks = self._sensitivity_kernel(owners[block], points[block]).centred()
+            values[block] = kernel.log_anchor + adaptive.log_integrals(kernel.log_ratio, peaks)
+        return values.reshape(t.shape)
+
+    def _times_prior(self, prior: Kernel, owner: Array, t: Array) -> Array:
+        return self(owner, t) + prior.log_ratio(owner, t)
+
+    def prevalence_posterior(self, prior: PriorShape, rows: Array) -> ProportionPosterior:
+        """Return the marginal posteriors of prevalence under independent priors."""
+        impossible_at_zero = ~self.terms.ends[:, 0].any(axis=1)
+        require_integrable(prior.power + self.terms.total(self.terms.count * impossible_at_zero))
+        log_density = partial(self._times_prior, Kernel.of_prior(prior))
+        integrals = adaptive.integrate(log_density, adaptive.locate(log_density, self.terms.size))
+        return ProportionPosterior(integrals, rows, log_density)
+
+    def sensitivity_posterior(self, prevalence: ProportionPosterior) -> ProportionPosterior:
+        """Return the marginal posteriors of the sensitivity level, given those of prevalence."""
+        tolerance = adaptive.TOLERANCE + self.terms.rounding
+        for pieces in (1, 4, 16, 64, 256):
+            mixture = _Mixture(self, prevalence.table, pieces)
+            peaks = adaptive.locate(mixture.log_density, self.terms.size)
+            integrals = adaptive.integrate(mixture.log_density, peaks, tolerance)
+            error = mixture.error(integrals)
+            if error.max() < _MIXTURE_TOLERANCE:
+                error += np.max(prevalence.error)
+                return ProportionPosterior(integrals, prevalence.rows, mixture.log_density, error)
+        raise AccuracyError(
+            "Prevalence and sensitivity level are too tightly tied for quadrature to separate "
+            "them. Use fit.sample() for the sensitivity level."
+        )
+
+    def draw_sensitivity(
+        self, owner: Array, logit_prevalence: Array, rng: np.random.Generator
+    ) -> Array:
+        """Draw the logit of the sensitivity level, given each draw of prevalence."""
+        owners = np.broadcast_to(owner, logit_prevalence.shape).ravel()
+        points, draws = logit_prevalence.ravel(), np.empty(logit_prevalence.size)
+        for block in blocks(len(points), _PROBLEMS_AT_ONCE):
+            kernel, peaks = self._sensitivity_kernel(owners[block], points[block]).centred()
+            table = Table(adaptive.integrate(kernel.log_ratio, peaks, tolerance=1e-6))
+            draws[block] = table.ppf(np.arange(kernel.terms.size), rng.random(kernel.terms.size))
+        return draws.reshape(logit_prevalence.shape)
+
+
+class _Mixture:
+    """The sensitivity level's conditional posteriors, averaged over points of prevalence."""
+
+    def __init__(self, likelihood: OptionalLikelihood, prevalence: Table, pieces: int) -> None:
+        self._likelihood = likelihood
+        panels = prevalence.panels.select(kept := prevalence.mass.sum(axis=1) > 1e-14)
+        edges = np.linspace(panels.left, panels.right, pieces + 1, axis=1)
+        left, right = edges[:, :-1].ravel(), edges[:, 1:].ravel()
+        self._owner = np.repeat(prevalence.owner[kept], pieces)
+        self._points = points_between(left, right)
+        owners = np.broadcast_to(self._owner[:, None], self._points.shape)
+        mass = prevalence.pdf(owners, self._points) * WEIGHTS * (right - left)[:, None] / 2
+        self._log_weight = safe_log(mass) - likelihood(self._owner, self._points)
+        self._lengths = np.bincount(self._owner)
+
+    @cached_property
+    def _kernel(self) -> Kernel:
+        owners = np.repeat(self._owner, self._points.shape[1])
+        return self._likelihood._sensitivity_kernel(owners, self._points.ravel()).centred()[0]
+
+    def log_density(self, owner: Array, t: Array, reweight: Any = 1.0) -> Array:
+        values, width = np.empty(t.shape), self._points.shape[1]
+        starts = (np.cumsum(self._lengths) - self._lengths) * width
+        weights = np.broadcast_to(reweight, self._points.shape).ravel()
+        for block in blocks(len(owner), _PROBLEMS_AT_ONCE / (width * self._lengths.max())):
+            lengths = self._lengths[owner[block]] * width
+            parts, firsts = expand_ranges(starts[owner[block]], lengths), lengths.cumsum() - lengths
+            terms = self._kernel.log_value(parts, np.repeat(t[block], lengths, axis=0))
+            terms += self._log_weight.ravel()[parts, None]
+            peak = finite_max(np.maximum.reduceat(terms, firsts)[..., None])
+            scaled = np.exp(terms - np.repeat(peak, lengths, axis=0)) * weights[parts, None]
+            values[block] = peak + safe_log(np.add.reduceat(scaled, firsts))
+        return values
+
+    def error(self, integrals: adaptive.Integrals) -> Array:
+        """Return the distance between the densities from all points and from half of them."""
+        table = Table(integrals)
+        rough = self.log_density(integrals.owner, integrals.panels.points, HALF_RULE / WEIGHTS)
+        gap = np.abs(np.exp(rough - integrals.log_total[integrals.owner, None]) - table.density)
+        by_panel = gap @ WEIGHTS * integrals.panels.half_width
+        return np.bincount(integrals.owner, by_panel)

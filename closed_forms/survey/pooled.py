@@ -1,0 +1,191 @@
+"""The strata's posteriors under partial pooling, and joint draws from them.
+
+A stratum's posterior is its likelihood times what the other strata predict for it. That
+prediction is the hyperposterior, less the stratum's own marginal likelihood, smoothed once more.
+"""
+
+import numpy as np
+from numpy.polynomial.hermite_e import hermegauss
+from scipy import special
+
+from rarebayes.closed_forms.checks import AccuracyError, Array
+from rarebayes.closed_forms.numerics import blocks, finite_max
+from rarebayes.closed_forms.quadrature import adaptive
+from rarebayes.closed_forms.quadrature.adaptive import Integrals
+from rarebayes.closed_forms.quadrature.panels import (
+    TO_RUNNING_TOTAL,
+    TO_SERIES,
+    Panels,
+    halves,
+    points_between,
+    sum_series,
+)
+from rarebayes.closed_forms.quadrature.smoothing import Smoother
+from rarebayes.closed_forms.quadrature.tabulated import ProportionPosterior, Table
+from rarebayes.closed_forms.survey.hierarchy import UNRESOLVED, Hierarchy, require_room
+
+_SPREAD_POINTS = (25, 49, 97, 193)
+# Bounds on the CDFs: the change when half the spreads are dropped, and the loss of total mass.
+_HALF_RULE_TOLERANCE = 1e-4
+_MASS_TOLERANCE = 1e-5
+_NEGLIGIBLE_MASS = 1e-13
+
+
+class PooledPosterior:
+    """`strata` holds the marginal posteriors; `rows` maps strata to the hierarchy's."""
+
+    def __init__(self, hierarchy: Hierarchy, rows: Array) -> None:
+        self._hierarchy, self._rows = hierarchy, rows
+        for points in _SPREAD_POINTS:
+            self._rule = hierarchy.rule.with_points(points)
+            self._levels = hierarchy.integrate_levels(self._rule)
+            self._log_total = special.logsumexp(self._levels.log_total)
+            self._share = np.exp(self._levels.log_total - self._log_total)
+            if abs(2 * self._share[::2].sum() - 1) > _HALF_RULE_TOLERANCE:
+                continue
+            panels, error = self._strata_panels()
+            if error.max() < _HALF_RULE_TOLERANCE:
+                break
+        else:
+            raise AccuracyError(UNRESOLVED)
+        integrals = _without_empty_panels(panels)
+        # Each stratum's mass is 1 only if the two smoothing steps and the tables all agree.
+        lost = np.abs(np.expm1(integrals.log_total))
+        if not lost.max() < _MASS_TOLERANCE + 100 * hierarchy.tolerance:
+            raise AccuracyError(UNRESOLVED)
+        self.strata = ProportionPosterior(integrals, rows, model_error=error + lost)
+
+    def _leave_one_out(self) -> tuple[Panels, Array]:
+        """Return the hyperposterior over each stratum's marginal likelihood, and its spreads."""
+        hierarchy, levels = self._hierarchy, self._levels
+        log_joint, kept = hierarchy.log_joint(self._rule), []
+        held = levels.panels.log_mass - self._log_total > np.log(_NEGLIGIBLE_MASS)
+        owner, joint = levels.owner[held], levels.panels.select(held)
+        require_room(len(hierarchy.copies) * joint.log_values.size)
+        for _ in range(20):
+            marginals = hierarchy.log_marginals(self._rule.spread[owner], joint.points)
+            ratios = joint.with_values(joint.log_values - self._log_total - marginals)
+            log_error = np.max(ratios.log_error + marginals.max(axis=-1), axis=0)
+            split = log_error > np.log(300 * hierarchy.tolerance)
+            kept.append((ratios.select(~split), owner[~split]))
+            if not split.any():
+                return Panels.join(*(part for part, _ in kept)), np.hstack([o for _, o in kept])
+            owner, (left, right) = np.tile(owner[split], 2), halves(*_ends(joint, split))
+            joint = Panels(left, right, log_joint(owner, points_between(left, right)))
+        raise AccuracyError(UNRESOLVED)
+
+    def _strata_panels(self) -> tuple[Panels, Array]:
+        """Return the strata's densities on shared panels, and the error of the rule in spread."""
+        ratios, owner = self._leave_one_out()
+        spread, likelihood = self._rule.spread[owner], self._hierarchy.likelihood.panels
+        sides = [owner % 2 == 0, owner % 2 == 1]
+        smoothers = [(Smoother(ratios.select(side), floor=-60), spread[side]) for side in sides]
+
+        def log_densities(t: Array) -> Array:
+            require_room(2 * len(likelihood.log_values) * t.size)
+            predicted = np.array([smoother(t.ravel(), sd) for smoother, sd in smoothers])
+            return predicted.reshape(2, -1, *t.shape) + likelihood.interpolate_logs(t)
+
+        def too_coarse(halved: Panels) -> Array:
+            panels = halved.with_values(np.logaddexp(*halved.log_values))
+            total = np.logaddexp.reduce(panels.log_mass, axis=1, keepdims=True)
+            return np.any(panels.log_error > total + np.log(100 * self._hierarchy.tolerance), 0)
+
+        edges = self._first_edges(ratios, spread)
+        first = Panels(edges[:-1], edges[1:], log_densities(points_between(edges[:-1], edges[1:])))
+        halved = adaptive.refine_shared(log_densities, first, too_coarse)
+        even, odd = np.exp(halved.log_values)
+        running = (even - odd) @ TO_RUNNING_TOTAL * halved.half_width[:, None]
+        gap = running + (np.cumsum(running[..., -1], axis=1) - running[..., -1])[..., None]
+        panels = halved.with_values(np.logaddexp(*halved.log_values))
+        return panels, np.abs(gap).max(axis=(1, 2))
+
+    def _first_edges(self, levels: Panels, spread: Array) -> Array:
+        """Start from the likelihoods' panels, and mark the peak that small spreads make."""
+        lowest = min(np.min(levels.left - 10 * spread), -64)
+        highest = max(np.max(levels.right + 10 * spread), 64)
+        tightest = np.flatnonzero(self._share > 1e-8)[:1]
+        peak = Table(self._levels).ppf(tightest, np.array([1e-4, 1 - 1e-4]))
+        inner = self._hierarchy.likelihood.panels.left
+        return np.unique([lowest, highest, *peak, *inner[(inner > lowest) & (inner < highest)]])
+
+    def new_stratum_moments(self) -> tuple[float, float]:
+        """Return the mean and variance of the proportion in a stratum not yet seen."""
+        table, (z, weights) = Table(self._levels), hermegauss(48)
+        spread = self._rule.spread[table.owner, None, None]
+        values = special.expit(table.panels.points[..., None] + spread * z)
+        mean = self._share @ table.expect(values @ weights / weights.sum())
+        var = self._share @ table.expect((values - mean) ** 2 @ weights / weights.sum())
+        return float(mean), float(var)
+
+    def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        """Return independent joint draws of the level, the spread and every stratum's logit."""
+        level, spread = self._draw_hyperparameters(size, rng)
+        return level, spread, _draw_strata(self._hierarchy, self._rows, level, spread, rng)
+
+    def _draw_hyperparameters(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Interpolate between the rule's spreads, so that the draws have no atoms."""
+        from scipy.interpolate import CubicSpline
+
+        u, height = self._rule.u, self._share * np.where(self._rule.u == 0, 2, 1)
+        ends = ((1, 0.0) if u[0] == 0 else "not-a-knot", "not-a-knot")
+        fine = np.linspace(u[0], u[-1], 4097)
+        density = np.exp(CubicSpline(u, np.log(np.maximum(height, 1e-30)), bc_type=ends)(fine))
+        cdf = np.append(0, np.cumsum(density[1:] + density[:-1]))
+        drawn = np.interp(rng.random(size) * cdf[-1], cdf, fine)
+        # One uniform gives a level at every spread of the rule; a spline joins them.
+        uniform = np.broadcast_to(rng.random((size, 1)), (size, len(u)))
+        quantiles = Table(self._levels).ppf(np.arange(len(u)), uniform)
+        basis = CubicSpline(u, np.eye(len(u)))(drawn)
+        return np.sum(quantiles * basis, axis=1), self._rule.unit * np.sinh(drawn)
+
+
+def _ends(panels: Panels, which: Array) -> tuple[Array, Array]:
+    return panels.left[which], panels.right[which]
+
+
+def _without_empty_panels(shared: Panels) -> Integrals:
+    """Give each stratum the run of shared panels that holds its mass."""
+    held = shared.log_mass > finite_max(shared.log_mass)[:, None] + np.log(1e-30)
+    from_left = np.logical_or.accumulate(held, axis=1)
+    owner, panel = np.nonzero(from_left & np.logical_or.accumulate(held[:, ::-1], axis=1)[:, ::-1])
+    panels = Panels(*_ends(shared, panel), shared.log_values[owner, panel])
+    return Integrals(owner, panels, len(held))
+
+
+def _draw_strata(
+    hierarchy: Hierarchy, rows: Array, level: Array, spread: Array, rng: np.random.Generator
+) -> Array:
+    """Draw by rejection from the hierarchy while that pays, and invert CDFs for the rest."""
+    likelihood = hierarchy.likelihood.panels
+    series = (likelihood.log_values @ TO_SERIES).reshape(-1, len(TO_SERIES))
+
+    def log_likelihood(owner: Array, t: Array) -> Array:
+        panel = np.maximum(np.searchsorted(likelihood.left, t, side="right") - 1, 0)
+        rows = owner * len(likelihood.left) + panel
+        return sum_series(series, rows, likelihood.position(panel, t))
+
+    draws = np.empty(len(level) * len(rows))
+    for block in blocks(len(draws), 20_000):
+        pending = np.arange(*block.indices(len(draws)))
+        while len(pending):
+            draw, stratum = np.divmod(pending, len(rows))
+            draws[pending] = proposal = rng.normal(level[draw], spread[draw])
+            # The table peaks at 0 on its points; the margin covers a peak between them.
+            log_chance = log_likelihood(rows[stratum], proposal) - 0.1
+            accepted = log_chance > -rng.exponential(size=len(pending))
+            pending = pending[~accepted]
+            if accepted.mean() < 0.02:
+                break
+        if len(pending):
+            draw, stratum = np.divmod(pending, len(rows))
+            centre, sd, owner = level[draw, None], spread[draw, None], rows[stratum, None]
+
+            def log_density(which: Array, t: Array, given: tuple = (centre, sd, owner)) -> Array:
+                centre, sd, owner = (values[which] for values in given)
+                return log_likelihood(owner, t) - 0.5 * ((t - centre) / sd) ** 2
+
+            peaks = adaptive.locate(log_density, len(pending))
+            table = Table(adaptive.integrate(log_density, peaks, tolerance=1e-5))
+            draws[pending] = table.ppf(np.arange(len(pending)), rng.random(len(pending)))
+    return draws.reshape(len(level), len(rows))

@@ -1,0 +1,97 @@
+"""The posterior of every stratum, pooled or not, for one-question and optional designs."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from rarebayes.closed_forms import priors
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.quadrature.adaptive import LogDensity
+from rarebayes.closed_forms.quadrature.tabulated import ProportionPosterior
+from rarebayes.closed_forms.survey.cells import BinaryCells, Cells, OptionalCells
+from rarebayes.closed_forms.survey.hierarchy import Hierarchy
+from rarebayes.closed_forms.survey.kernel import Kernel, PriorShape
+from rarebayes.closed_forms.survey.optional import OptionalLikelihood
+from rarebayes.closed_forms.survey.pooled import PooledPosterior
+from rarebayes.closed_forms.survey.proportion import (
+    UNIFORM,
+    posterior_from_terms,
+    require_integrable,
+)
+
+
+class StrataPosterior:
+    """With a `spread`, `prior` is that of the overall level; without one, of each stratum."""
+
+    def __init__(
+        self,
+        cells: Cells,
+        prior: priors.Prior,
+        sensitivity_prior: priors.Prior | None = None,
+        spread: float | None = None,
+    ) -> None:
+        self._spread = spread
+        shape = PriorShape.of(prior, cells.strata)
+        other = PriorShape.of(sensitivity_prior or UNIFORM, cells.strata, "sensitivity_prior")
+        terms = cells.terms()
+        chosen, self._rows = terms.distinct(*shape.columns, *other.columns)
+        self._terms, self._prior = terms.take(chosen), shape.take(chosen)
+        self._optional = None
+        if isinstance(cells, OptionalCells):
+            self._optional = OptionalLikelihood(self._terms, other.take(chosen))
+
+    def _log_likelihood(self) -> LogDensity:
+        if self._optional:
+            return self._optional
+        size = self._terms.size
+        peaked, _ = Kernel(self._terms, PriorShape.of(UNIFORM, size)).centred()
+        return Kernel(self._terms, PriorShape.flat(size), peaked.anchor).log_ratio
+
+    @cached_property
+    def pooled(self) -> PooledPosterior:
+        assert self._spread is not None
+        level_prior = self._prior.take(np.zeros(1, dtype=int))
+        require_integrable(level_prior.power)
+        copies, rounding = np.bincount(self._rows), self._terms.rounding
+        hierarchy = Hierarchy(self._log_likelihood(), copies, level_prior, self._spread, rounding)
+        return PooledPosterior(hierarchy, self._rows)
+
+    @cached_property
+    def prevalence(self) -> ProportionPosterior:
+        if self._spread is not None:
+            return self.pooled.strata
+        if self._optional:
+            return self._optional.prevalence_posterior(self._prior, self._rows)
+        return posterior_from_terms(self._terms, self._prior, (self._terms.size,)).take(self._rows)
+
+    @cached_property
+    def sensitivity(self) -> ProportionPosterior:
+        assert self._optional
+        return self._optional.sensitivity_posterior(self.prevalence)
+
+    def draw(self, size: int, rng: np.random.Generator) -> dict[str, Array]:
+        """Return independent draws from the joint posterior, with the draw on the first axis."""
+        draws = {}
+        if self._spread is None:
+            uniform = rng.random((size, len(self._rows)))
+            logit = self.prevalence.table.ppf(self.prevalence.rows, uniform)
+        else:
+            level, draws["spread"], logit = self.pooled.draw(size, rng)
+            draws["level"] = special.expit(level)
+        draws["prevalence"] = special.expit(logit)
+        if self._optional:
+            drawn = self._optional.draw_sensitivity(self._rows, logit, rng)
+            draws["sensitivity"] = special.expit(drawn)
+        return draws
+
+
+def learnt_sensitivity_prior(first_question: BinaryCells) -> priors.Beta:
+    """Return the Beta that matches what pooling the first question predicts for a stratum.
+
+    Vague priors on many small strata would pull every sensitivity level towards 1/2, and pooling
+    would turn that shared bias into confident, wrong prevalences.
+    """
+    mean, var = StrataPosterior(first_question, UNIFORM, spread=1.0).pooled.new_stratum_moments()
+    weight = mean * (1 - mean) / var - 1
+    return priors.Beta(alpha=mean * weight, beta=(1 - mean) * weight)

@@ -1,0 +1,113 @@
+"""Reading the columns of a user's table, with errors that point at the cell."""
+
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarebayes.closed_forms import checks
+from rarebayes.closed_forms.checks import Array
+
+MAX_ROWS = 50_000_000
+
+_WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0, "": np.nan}
+
+
+def as_table(data: Any) -> pd.DataFrame:
+    checks.instance("data", data, (pd.DataFrame, Mapping), "a DataFrame or a dict of columns")
+    if isinstance(data, Mapping):
+        columns = {name: np.ndim(values) for name, values in data.items()}
+        lengths = {name: len(data[name]) for name, ndim in columns.items() if ndim}
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"data has columns of lengths {lengths}. Give all the same length.")
+        data = pd.DataFrame(dict(data), index=None if lengths else [0])
+    if not 0 < len(data) <= MAX_ROWS:
+        raise ValueError(
+            f"data has {len(data):,} rows. Pass from 1 to {MAX_ROWS:,}; "
+            "a larger table can be reduced to counts."
+        )
+    return data
+
+
+def column(table: pd.DataFrame, argument: str, name: Any) -> pd.Series:
+    checks.one_of(argument, name, table.columns, "a column of the data")
+    values = table[name]
+    if isinstance(values, pd.DataFrame):
+        raise ValueError(f"{argument}={name!r} names {values.shape[1]} columns. Rename all but one.")
+    return values
+
+
+def parse_number(text: str) -> float:
+    """Read a decimal or a fraction such as 1/6; raise ValueError for anything else."""
+    try:
+        return float(Fraction(text.replace(" ", ""))) if "/" in text else float(text)
+    except ZeroDivisionError:
+        raise ValueError(text) from None
+
+
+def _to_floats(values: pd.Series, words: Mapping[str, float]) -> tuple[Array, Array]:
+    """Return floats, with NaN for a missing value, and a mask of the unreadable ones."""
+    if pd.api.types.is_numeric_dtype(values):
+        return values.to_numpy(dtype=float, na_value=np.nan), np.zeros(len(values), dtype=bool)
+    codes, distinct = pd.factorize(values)
+    # The extra last entry serves code −1, which pandas gives to missing values.
+    floats, unreadable = np.full(len(distinct) + 1, np.nan), np.zeros(len(distinct) + 1, bool)
+    for code, value in enumerate(distinct):
+        text = str(value).strip().casefold()
+        try:
+            floats[code] = words[text] if text in words else parse_number(text)
+        except ValueError:
+            unreadable[code] = True
+    return floats[codes], unreadable[codes]
+
+
+def refuse_rows(values: pd.Series, argument: str, wrong: Array, remedy: str) -> None:
+    if wrong.any():
+        found = values[wrong]
+        raise ValueError(
+            f"{argument}={values.name!r} has {checks.listing(found.unique())} in {len(found):,} of "
+            f"its rows, first in row {found.index[0]}. {remedy}."
+        )
+
+
+def numbers(table: pd.DataFrame, argument: str, name: Any) -> Array:
+    """Return a column as floats, with NaN where it is empty."""
+    values = column(table, argument, name)
+    floats, unreadable = _to_floats(values, {"": np.nan})
+    refuse_rows(values, argument, unreadable | np.isinf(floats), "Put a number there")
+    return floats
+
+
+def counts(table: pd.DataFrame, argument: str, name: Any) -> Array:
+    """Return a column of whole numbers as floats, with NaN where it is empty."""
+    floats = numbers(table, argument, name)
+    wrong = (floats < 0) | (floats % 1 > 0) | (floats > checks.MAX_COUNT)
+    remedy = f"Counts are whole numbers from 0 to {checks.MAX_COUNT:.0e}"
+    refuse_rows(table[name], argument, wrong, remedy)
+    return floats
+
+
+def answers(table: pd.DataFrame, argument: str, name: Any) -> Array:
+    """Return a column of yes-or-no answers as 1, 0 and NaN. Other codes are never guessed."""
+    values = column(table, argument, name)
+    floats, unreadable = _to_floats(values, _WORDS)
+    wrong = unreadable | ~(np.isin(floats, [0, 1]) | np.isnan(floats))
+    remedy = (
+        "Recode answers as 1/0, yes/no or true/false, and leave missing ones empty. If the column "
+        "holds counts of yeses, pass n, the column with the number of people"
+    )
+    refuse_rows(values, argument, wrong, remedy)
+    return floats
+
+
+def groups(table: pd.DataFrame, argument: str, name: Any) -> tuple[Array, pd.Index]:
+    """Return each row's group number, −1 where it has none, and the groups' labels.
+
+    Text labels keep the order in which they first appear; numbers and categories are sorted.
+    """
+    values = column(table, argument, name)
+    is_text = pd.api.types.is_object_dtype(values) or isinstance(values.dtype, pd.StringDtype)
+    codes, labels = pd.factorize(values.mask(values.eq("")) if is_text else values, sort=not is_text)
+    return codes, pd.Index(np.asarray(labels), tupleize_cols=False)

@@ -1,0 +1,51 @@
+"""How results print, in a terminal and in a notebook."""
+
+import html
+import textwrap
+from collections.abc import Sequence
+
+import pandas as pd
+
+_MOST_ROWS = 40
+
+
+class AnalysisWarning(UserWarning):
+    """The numbers were computed correctly, but should not be published without a second look."""
+
+
+def format_number(value: float) -> str:
+    return f"{value:.6g}"
+
+
+class Printable:
+    """A result that shows as a title, captioned tables and notes."""
+
+    def _title(self) -> str:
+        raise NotImplementedError
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        raise NotImplementedError
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """What a reader must know to use the numbers."""
+        return ()
+
+    def __repr__(self) -> str:
+        parts = [self._title()]
+        for caption, table in self._tables().items():
+            text = table.to_string(float_format=format_number, max_rows=_MOST_ROWS, na_rep="-")
+            parts.append(f"{caption}\n{text}" if caption else text)
+        notes = (
+            textwrap.fill(note, 100, initial_indent="* ", subsequent_indent="  ")
+            for note in self.notes
+        )
+        return "\n\n".join([*parts, "\n".join(notes)]).rstrip()
+
+    def _repr_html_(self) -> str:
+        parts = [f"<p><strong>{html.escape(self._title())}</strong></p>"]
+        for caption, table in self._tables().items():
+            parts.append(f"<p>{html.escape(caption)}</p>" if caption else "")
+            parts.append(table.to_html(float_format=format_number, max_rows=_MOST_ROWS, na_rep="-"))
+        notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes)
+        return "\n".join([*parts, f"<ul>{notes}</ul>"])

@@ -1,0 +1,160 @@
+"""What the results of the two survey analyses share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from rarebayes.closed_forms import checks, designs, losses
+from rarebayes.closed_forms.checks import Array, Seed
+from rarebayes.closed_forms.posterior import Posterior
+from rarebayes.models.display import Printable
+from rarebayes.models.survey.rows import POPULATION
+from rarebayes.models.survey.tally import Tally
+
+if TYPE_CHECKING:
+    import pymc as pm
+    import xarray as xr
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class SurveyFit(Printable):
+    """An exact posterior for each stratum, and for the population where its sizes are known."""
+
+    design: designs.Design
+    survey: Tally
+    contradictions: tuple[str, ...]
+    random_seed: Seed
+    _populations: dict[str, Posterior] = field(default_factory=dict, init=False)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The names that `posterior` accepts; the first is the default."""
+        raise NotImplementedError
+
+    def _strata(self, name: str) -> Posterior:
+        raise NotImplementedError
+
+    def _population(self, name: str) -> Posterior:
+        raise NotImplementedError
+
+    def _draw(self, size: int, rng: np.random.Generator) -> dict[str, Array]:
+        raise NotImplementedError
+
+    def _build_model(self) -> "pm.Model":
+        raise NotImplementedError
+
+    @property
+    def n(self) -> int:
+        """The number of people whose answers were used."""
+        return int(self.survey.n.sum())
+
+    @property
+    def n_missing(self) -> int:
+        """The number of people with a missing answer."""
+        return self.survey.n_missing
+
+    def posterior(self, name: str | None = None) -> Posterior:
+        """Return the exact posteriors of the strata, in the order of `summary`."""
+        return self._strata(self._variable(name))
+
+    def population(self, name: str | None = None) -> Posterior:
+        """Return the exact posterior of the population's value."""
+        if not self.survey.is_stratified:
+            return self.posterior(name).take(0)
+        if self.survey.shares is None:
+            raise ValueError("sizes=None, so the population is not known. Fit again with sizes.")
+        name = self._variable(name)
+        if name not in self._populations:
+            self._populations[name] = self._population(name)
+        return self._populations[name]
+
+    def exact(self) -> dict[str, Posterior]:
+        """Return the exact posteriors under the names that they have in `model`."""
+        found = {name: self.posterior(name) for name in self.variables}
+        if self.survey.shares is not None:
+            found |= {f"population_{name}": self.population(name) for name in self.variables}
+        return found
+
+    @cached_property
+    def model(self) -> "pm.Model":
+        """The same analysis as a PyMC model."""
+        return self._build_model()
+
+    @cached_property
+    def idata(self) -> "xr.DataTree":
+        """4,000 independent draws from the exact posterior, for ArviZ."""
+        from rarebayes.models.draws import CHAINS, DRAWS, independent_draws
+
+        draws = self._draw(CHAINS * DRAWS, np.random.default_rng(self.random_seed))
+        return independent_draws(draws, "stratum", self.survey.labels)
+
+    def sample(self, **settings: Any) -> "xr.DataTree":
+        """Draw from `model` by NUTS. The fit does not change.
+
+        The settings are `draws`, `tune`, `chains`, `target_accept` and `random_seed`.
+        """
+        from rarebayes.models.sampling import Sampler
+
+        return Sampler(self.model).run(**{"random_seed": self.random_seed} | settings)
+
+    def _variable(self, name: str | None) -> str:
+        if name is None:
+            return self.variables[0]
+        checks.one_of("name", name, self.variables, "a variable of this fit")
+        return name
+
+    @property
+    def _index(self) -> pd.Index:
+        extra = [] if self.survey.shares is None else [POPULATION]
+        return pd.Index([*self.survey.labels, *extra], name="stratum", tupleize_cols=False)
+
+    def _with_population(self, values: Array, weights: Array | None = None) -> Array:
+        """Append the weighted sum of the strata's values, if there is a population row."""
+        if self.survey.shares is None:
+            return values
+        weights = self.survey.shares if weights is None else weights
+        return np.append(values, weights[weights > 0] @ values[weights > 0])
+
+    def _by_row(self, name: str, compute: Callable[[Posterior, Any], Any]) -> Array:
+        """Apply `compute(posterior, rows)` to the strata, and then to the population."""
+        values = compute(self.posterior(name), slice(len(self.survey.labels)))
+        if self.survey.shares is None:
+            return values
+        return np.append(values, compute(self.population(name), -1))
+
+    def _describe(self, name: str, prob: float) -> pd.DataFrame:
+        lower, upper = checks.tail_probabilities(prob)
+        table = {
+            "mean": self._by_row(name, lambda posterior, _: posterior.mean()),
+            "sd": self._by_row(name, lambda posterior, _: posterior.std()),
+            "lower": self._by_row(name, lambda posterior, _: posterior.ppf(lower)),
+            "upper": self._by_row(name, lambda posterior, _: posterior.ppf(upper)),
+        }
+        return pd.DataFrame(table, index=self._index)
+
+    def _counts(self) -> dict[str, Array]:
+        everyone = np.ones(len(self.survey.labels))
+        counts = {"n": self.survey.n, "missing": self.survey.missing}
+        return {name: self._with_population(v, everyone).astype(int) for name, v in counts.items()}
+
+    def _compare_estimates(self, name: str, loss: losses.Loss, classical: Array) -> pd.DataFrame:
+        """Tabulate the Bayes estimate beside the classical one, which an empty stratum lacks."""
+        checks.instance("loss", loss, losses.Loss, "losses.SquaredError() or losses.Linex(c=)")
+        checks.scalar("c", np.asarray(loss.parameters.get("c", 0)))
+        exists = np.isfinite(classical)
+        filled = np.where(exists, classical, 0)
+        least = self._by_row(name, lambda posterior, _: loss.expected(posterior))
+        relative = self._by_row(name, lambda posterior, rows: loss.relative(posterior, filled[rows]))
+        relative = np.where(exists, relative, np.nan)
+        table = {
+            "classical": classical,
+            "bayes": self._by_row(name, lambda posterior, _: loss.estimate(posterior)),
+            "classical_loss": least * (1 + relative),
+            "bayes_loss": least,
+            "relative_loss": relative,
+        }
+        return pd.DataFrame(table, index=self._index)

@@ -1,0 +1,268 @@
+"""Mehta and Aggarwal's model: a Poisson rate and a sensitivity level, joined by a plug-in."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from rarebayes.closed_forms import checks, designs, losses, priors
+from rarebayes.closed_forms.checks import Array, Seed
+from rarebayes.closed_forms.posterior import Posterior
+from rarebayes.closed_forms.rate import rate_posterior
+from rarebayes.closed_forms.survey.cells import OptionalCells
+from rarebayes.closed_forms.survey.classical import plug_in_prevalence
+from rarebayes.closed_forms.survey.kernel import PROPORTION_PRIORS
+from rarebayes.closed_forms.survey.proportion import UNIFORM, proportion_posterior
+from rarebayes.closed_forms.survey.robustness import PAPER_C, PAPER_DELTAS
+from rarebayes.closed_forms.weighted_sum import weighted_sum
+from rarebayes.models.display import AnalysisWarning
+from rarebayes.models.survey import notes
+from rarebayes.models.survey.fit import SurveyFit
+from rarebayes.models.survey.robustness import robustness_table
+from rarebayes.models.survey.tally import Tally, tally
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+_SQUARED_ERROR = losses.SquaredError()
+# Above this yes rate, a Poisson count has over 5% more spread than the binomial it stands for.
+_NOT_RARE = 0.1
+
+
+def poisson_prevalence(
+    data: Any,
+    answer: Any = "yes",
+    *,
+    sensitive: Any,
+    design: designs.OptionalUnrelated,
+    rate_prior: Any,
+    n: Any = None,
+    replicates: Any = 1,
+    sensitivity_prior: Any = UNIFORM,
+    strata: Any = None,
+    sizes: Any = None,
+    random_seed: Seed = None,
+) -> "PoissonFit":
+    """Fit the paper's model. For your own survey, `rb.prevalence` is the safer analysis.
+
+    In each stratum the main question's yeses are Poisson with rate λ = n × P(yes). The prevalence
+    is found by plugging in estimates of λ and the sensitivity level, and has no interval.
+
+    Parameters
+    ----------
+    data, sensitive, design, n, strata, sizes, random_seed
+        As in `rb.prevalence`.
+    answer
+        The column of yeses to the main question, totalled over the replicates.
+    rate_prior
+        A Gamma or K-class prior on λ, the expected *number* of yeses, or a mapping by stratum.
+    replicates
+        How many Poisson counts `answer` adds up: 1 for a survey, n for the paper's simulation.
+        A number, a mapping by stratum or a column.
+    sensitivity_prior
+        The prior of each stratum's sensitivity level.
+    """
+    designs.require_optional(design)
+    survey, groups = tally(
+        data,
+        answer=answer,
+        design=design,
+        n=n,
+        sensitive=sensitive,
+        strata=strata,
+        sizes=sizes,
+        replicates=replicates,
+    )
+    survey = _one_cell_each(survey)
+    cells = survey.cells
+    assert isinstance(cells, OptionalCells)
+    rate_prior = groups.prior("rate_prior", rate_prior)
+    kinds = (priors.Gamma, priors.KClass)
+    checks.instance("rate_prior", rate_prior, kinds, "priors.Gamma or priors.KClass")
+    sensitivity_prior = groups.prior("sensitivity_prior", sensitivity_prior)
+    checks.instance("sensitivity_prior", sensitivity_prior, PROPORTION_PRIORS, "priors.Beta")
+    fit = PoissonFit(
+        design=design,
+        survey=survey,
+        contradictions=tuple(notes.contradictions(survey, main_question=False)),
+        random_seed=random_seed,
+        cells=cells,
+        rate_prior=rate_prior,
+        sensitivity_prior=sensitivity_prior,
+        rate=rate_posterior(cells.yes, survey.replicates, prior=rate_prior),
+        sensitivity=proportion_posterior(
+            cells.sensitive, cells.n, design=cells.design.first_question, prior=sensitivity_prior
+        ),
+    )
+    for message in fit.contradictions:
+        warnings.warn(message, AnalysisWarning, stacklevel=2)
+    return fit
+
+
+def _one_cell_each(survey: Tally) -> Tally:
+    """The paper's model has one pair of totals and one design for each stratum."""
+    cells = survey.cells
+    assert isinstance(cells, OptionalCells)
+    if not survey.n.all():
+        raise ValueError(
+            f"strata includes {checks.listing(survey.labels[survey.n == 0])}, which has no answers "
+            "and so no rate. Remove it, or use rb.prevalence."
+        )
+    first = np.searchsorted(cells.stratum, np.arange(cells.strata))
+    for name, values in cells.design.parameters.items():
+        if np.any(varies := values != values[first][cells.stratum]):
+            raise ValueError(
+                f"{name} varies within stratum {checks.listing(survey.labels[cells.stratum[varies]])}"
+                ". The paper's model needs one design for a stratum; rb.prevalence does not."
+            )
+    design = cells.design.replace(**{k: v[first] for k, v in cells.design.parameters.items()})
+    n, yes, sensitive = map(cells.total, (cells.n, cells.yes, cells.sensitive))
+    stratum, unlinked = np.arange(cells.strata), np.zeros(cells.strata, dtype=bool)
+    merged = OptionalCells(stratum, cells.strata, n, yes, design, sensitive, 0 * n, unlinked)
+    return dataclasses.replace(survey, cells=merged)
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class PoissonFit(SurveyFit):
+    """The result of `rb.poisson_prevalence`.
+
+    In the population row the rate is the sum over strata; the rest is weighted by their sizes.
+    """
+
+    cells: OptionalCells
+    rate_prior: priors.Prior
+    sensitivity_prior: priors.Prior
+    rate: Posterior
+    sensitivity: Posterior
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return ("rate", "sensitivity")
+
+    def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
+        """Describe the rate, then the sensitivity level, then the plug-in prevalence (14)."""
+        sensitivity = self._describe("sensitivity", prob).add_prefix("sensitivity_")
+        table = self._describe("rate", prob).join(sensitivity)
+        return table.assign(**self._flagged(self.rate.mean()), **self._counts())
+
+    def estimates(self, loss: losses.Loss = _SQUARED_ERROR) -> pd.DataFrame:
+        """Return the paper's estimates: of the rate under `loss`, and what follows from it.
+
+        The sensitivity level is always estimated under squared error, as in the paper. So
+        `rate_relative_loss` is RL2 under Linex loss, and `sensitivity_relative_loss` is RL1.
+        """
+        count = self._with_population(self._count, self.weights("rate"))
+        rate = self._compare_estimates("rate", loss, count)
+        level = self._with_population(self.cells.first_question.classical())
+        sensitivity = self._compare_estimates("sensitivity", _SQUARED_ERROR, level)
+        table = rate.add_prefix("rate_").join(sensitivity.add_prefix("sensitivity_"))
+        main = dataclasses.replace(self.cells, yes=self._count)
+        table["prevalence_classical"] = self._with_population(main.classical())
+        return table.assign(**self._flagged(loss.estimate(self.rate)))
+
+    def prior_influence(self) -> pd.DataFrame:
+        """Return the prevalence that `rate_prior` implies, and how far it moved the estimate.
+
+        `shift` is the plug-in prevalence less what the count alone gives; `shift_in_se` measures
+        it in that count's standard errors. An improper prior implies no prevalence.
+        """
+        implied = dict.fromkeys(("prior_prevalence", "prior_lower", "prior_upper"), np.nan)
+        if self.rate_prior.is_proper:
+            prior = rate_posterior(0, 0, prior=self.rate_prior)
+            rates = prior.mean(), *prior.interval()
+            implied = {key: self._plug_in(rate) for key, rate in zip(implied, rates, strict=True)}
+        alone, with_prior = self._plug_in(self._count), self._plug_in(self.rate.mean())
+        se = np.sqrt(np.maximum(self.cells.yes, 1)) / self.survey.replicates
+        table = implied | {
+            "without_prior": alone,
+            "prevalence": with_prior,
+            "shift": with_prior - alone,
+            "shift_in_se": (self.rate.mean() - self._count) / se,
+        }
+        return pd.DataFrame(table, index=self._index[: self.cells.strata])
+
+    def robustness(self, c: Any = PAPER_C, deltas: Any = PAPER_DELTAS) -> pd.DataFrame:
+        """Return the paper's Table 1 for these data: the plug-in prevalence by c and by prior.
+
+        Each (delta3, delta4) is combined with the alpha and beta of `rate_prior`. A prior that is
+        not a density gives no estimate, and its column is headed so.
+        """
+        return robustness_table(self, c, deltas)
+
+    def weights(self, name: str) -> Array:
+        """Return the weights with which the strata make up the population row."""
+        assert self.survey.shares is not None or name == "rate"
+        return np.ones(self.cells.strata) if name == "rate" else np.asarray(self.survey.shares)
+
+    @property
+    def _count(self) -> Array:
+        return self.cells.yes / self.survey.replicates
+
+    def _plug_in(self, rate: Array) -> Array:
+        design = self.cells.design
+        return plug_in_prevalence(rate / self.cells.n, self.sensitivity.mean(), design=design)
+
+    def _flagged(self, rate: Array) -> dict[str, Array]:
+        prevalence = self._with_population(self._plug_in(rate))
+        return {"prevalence": prevalence, "out_of_range": (prevalence < 0) | (prevalence > 1)}
+
+    def _strata(self, name: str) -> Posterior:
+        return getattr(self, name)
+
+    def _population(self, name: str) -> Posterior:
+        return weighted_sum(self.posterior(name), self.weights(name))
+
+    def _draw(self, size: int, rng: np.random.Generator) -> dict[str, Array]:
+        shape = (size, self.cells.strata)
+        draws = {name: self.posterior(name).rvs(shape, rng) for name in self.variables}
+        for name in self.variables if self.survey.shares is not None else ():
+            draws[f"population_{name}"] = draws[name] @ self.weights(name)
+        yes_rate, design = draws["rate"] / self.cells.n, self.cells.design
+        draws["prevalence"] = plug_in_prevalence(yes_rate, draws["sensitivity"], design=design)
+        return draws
+
+    def _build_model(self) -> "pm.Model":
+        from rarebayes.models.survey.poisson_model import poisson_model
+
+        return poisson_model(self)
+
+    def _title(self) -> str:
+        return f"Mehta and Aggarwal's model for {self.n:,} people under {self.design!r}"
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        rate = self._describe("rate", 0.95).assign(**self._flagged(self.rate.mean()))
+        return {
+            "Rate: posterior mean, sd and 95% interval, with the plug-in prevalence": rate,
+            "Sensitivity level": self._describe("sensitivity", 0.95),
+            f"What {self.rate_prior!r} on the rate means for prevalence": self.prior_influence(),
+        }
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.contradictions, *self._cautions(), *notes.data_notes(self.survey)]
+
+    def _cautions(self) -> Iterator[str]:
+        influence = self.prior_influence()
+        cautions = {
+            "The plug-in prevalence is outside [0, 1] in stratum {}.": (
+                self._flagged(self.rate.mean())["out_of_range"][: self.cells.strata]
+            ),
+            "rate_prior moved the estimate by more than a standard error in stratum {}. It is a "
+            "prior on the number of yeses, so its meaning changes with n.": (
+                np.abs(influence["shift_in_se"].to_numpy()) > 1
+            ),
+            "Yeses are not rare in stratum {}, so the Poisson model overstates their variance.": (
+                self._count > _NOT_RARE * self.cells.n
+            ),
+        }
+        for message, applies in cautions.items():
+            if applies.any():
+                yield message.format(checks.listing(self.survey.labels[applies]))
+        yield (
+            "The plug-in prevalence has no interval. rb.prevalence gives the joint posterior, "
+            "which stays within [0, 1]."
+        )

@@ -1,0 +1,167 @@
+"""The rows of a survey table: their strata, their answers and their designs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarebayes.closed_forms import checks, designs, priors
+from rarebayes.closed_forms.checks import Array
+from rarebayes.models import columns
+
+POPULATION = "population"
+MAX_STRATA = 100_000
+
+
+@dataclass(frozen=True)
+class Strata:
+    """Each row's stratum number and the labels. Without strata, all rows form the population."""
+
+    codes: Array
+    labels: pd.Index
+    column: Any
+
+    @classmethod
+    def read(cls, table: pd.DataFrame, name: Any, answered: Array) -> "Strata":
+        if name is None:
+            return cls(np.zeros(len(table), dtype=int), pd.Index([POPULATION]), None)
+        codes, labels = columns.groups(table, "strata", name)
+        remedy = "Give those answers a stratum, such as 'unknown', or remove their rows"
+        columns.refuse_rows(table[name], "strata", (codes < 0) & answered, remedy)
+        if POPULATION in list(labels):
+            raise ValueError(
+                f"strata={name!r} has a stratum called {POPULATION!r}, which is the name of the "
+                "total row. Rename it, or remove it if it is a total."
+            )
+        if len(labels) > MAX_STRATA:
+            raise ValueError(
+                f"strata={name!r} has {len(labels):,} values, and the limit is {MAX_STRATA:,}. "
+                "Check that it is not an identifier, or merge strata."
+            )
+        return cls(codes, labels, name)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def look_up(self, argument: str, mapping: Any) -> list[Any]:
+        """Return the entry of a mapping for each stratum."""
+        if self.column is None:
+            raise ValueError(
+                f"{argument} is a mapping by stratum, but strata=None. Pass strata, or one value."
+            )
+        absent = [label for label in self.labels if label not in mapping]
+        if absent:
+            raise ValueError(
+                f"{argument} has no entry for stratum {checks.listing(absent)}; its keys are "
+                f"{checks.listing(mapping.keys())}. Add the missing strata."
+            )
+        return [mapping[label] for label in self.labels]
+
+    def prior(self, argument: str, prior: Any) -> priors.Prior:
+        """Return one prior, whose parameters are arrays if it was given by stratum."""
+        if not isinstance(prior, Mapping):
+            checks.instance(argument, prior, priors.Prior, "a prior from rarebayes.priors")
+            if any(np.shape(v) not in ((), (len(self),)) for v in prior.parameters.values()):
+                raise ValueError(
+                    f"{argument}={prior!r} does not fit {len(self)} strata. "
+                    "Pass single numbers, or a mapping from stratum to prior."
+                )
+            return prior
+        entries = [self.prior(argument, entry) for entry in self.look_up(argument, prior)]
+        if len({type(entry) for entry in entries}) > 1:
+            raise ValueError(
+                f"{argument} mixes kinds of prior. Use one kind for all strata; a gamma is "
+                "priors.KClass with delta3=0 and delta4=0."
+            )
+        names = entries[0].parameters
+        return type(entries[0])(**{n: [entry.parameters[n] for entry in entries] for n in names})
+
+
+def by_row(table: pd.DataFrame, strata: Strata, argument: str, value: Any, rows: Array) -> Array:
+    """Return a number, a mapping by stratum or a column as one value for each of `rows`."""
+    if isinstance(value, str):
+        values = columns.numbers(table, argument, value)
+        columns.refuse_rows(table[value], argument, np.isnan(values) & rows, "Fill those rows in")
+        return values[rows]
+    if isinstance(value, Mapping | pd.Series):
+        return checks.finite(argument, strata.look_up(argument, value))[strata.codes[rows]]
+    if checks.is_symbolic(value) or np.ndim(value):
+        raise TypeError(
+            f"{argument} is an array or a tensor, which could be by row or by stratum. "
+            "In a fit, pass a number, a mapping by stratum or a column name."
+        )
+    return np.full(rows.sum(), checks.finite(argument, value))
+
+
+def design_by_row[Kind: designs.Design](
+    table: pd.DataFrame, strata: Strata, design: Kind, rows: Array
+) -> Kind:
+    """Return the design with an array for each value, over the chosen rows."""
+    values = {
+        name: by_row(table, strata, name, value, rows) for name, value in design.parameters.items()
+    }
+    for name, value in design.parameters.items():
+        if isinstance(value, str):
+            wrong = (values[name] < 0) | (values[name] > 1)
+            columns.refuse_rows(table[value][rows], name, wrong, "Give probabilities from 0 to 1")
+    return design.replace(**values)
+
+
+def yes_rates_by_row(
+    table: pd.DataFrame, strata: Strata, design: designs.Design, rows: Array
+) -> Array:
+    """Return P(yes | no trait) and P(yes | trait) of the chosen rows."""
+    rates = np.empty((2, len(table)))
+    if isinstance(design, designs.BinaryDesign):
+        rates[0, rows], rates[1, rows] = design_by_row(table, strata, design, rows).yes_rates()
+        return rates[:, rows]
+    assert isinstance(design, designs.ByGroup)
+    group = columns.column(table, "column", design.column)
+    remedy = f"Add a design for each; ByGroup has {checks.listing(design.designs)}"
+    unknown = ~group.isin(list(design.designs)).to_numpy()
+    columns.refuse_rows(group, "column", rows & unknown, remedy)
+    for label, member in design.designs.items():
+        chosen = rows & group.isin([label]).to_numpy()
+        rates[:, chosen] = yes_rates_by_row(table, strata, member, chosen)
+    return rates[:, rows]
+
+
+def population_shares(table: pd.DataFrame, strata: Strata, sizes: Any) -> Array | None:
+    """Return each stratum's share of the population, or None if that is not known."""
+    if sizes is None:
+        return None
+    if strata.column is None:
+        raise ValueError(f"sizes={sizes!r:.80} needs strata. Pass strata, or leave sizes out.")
+    checks.instance("sizes", sizes, (str, Mapping, pd.Series), "a column or a mapping by stratum")
+    if isinstance(sizes, str):
+        values = _one_size_each(table, strata, sizes)
+    else:
+        values = checks.finite("sizes", strata.look_up("sizes", sizes))
+        known = set(strata.labels)
+        unsampled = [label for label, size in sizes.items() if label not in known and size != 0]
+        if unsampled:
+            raise ValueError(
+                f"sizes has stratum {checks.listing(unsampled)}, which the data lack, so the "
+                "population cannot be estimated. Merge it with another, or remove it from sizes."
+            )
+    if np.any(values < 0) or not values.any():
+        worst = np.argmin(values)
+        raise ValueError(
+            f"sizes is {values[worst]:g} for stratum {checks.listing(strata.labels[[worst]])}. "
+            "Pass the number of people in each stratum of the population, or their shares."
+        )
+    return values / values.sum()
+
+
+def _one_size_each(table: pd.DataFrame, strata: Strata, name: str) -> Array:
+    sizes = pd.Series(columns.numbers(table, "sizes", name)).groupby(strata.codes)
+    least, most = (ends.reindex(range(len(strata))).to_numpy() for ends in (sizes.min(), sizes.max()))
+    if np.any(least != most):
+        raise ValueError(
+            f"sizes={name!r} is empty or takes several values in stratum "
+            f"{checks.listing(strata.labels[least != most])}. Give each stratum one population "
+            "size; sampling weights are not sizes."
+        )
+    return least
