@@ -13,6 +13,7 @@ from rarebayes.closed_forms.checks import Array
 MAX_ROWS = 50_000_000
 
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0, "": np.nan}
+_CODES_EXAMPLE = "{1: 'yes', 2: 'no', -99: 'missing'}"
 
 
 def as_table(data: Any) -> pd.DataFrame:
@@ -35,7 +36,9 @@ def column(table: pd.DataFrame, argument: str, name: Any) -> pd.Series:
     checks.one_of(argument, name, table.columns, "a column of the data")
     values = table[name]
     if isinstance(values, pd.DataFrame):
-        raise ValueError(f"{argument}={name!r} names {values.shape[1]} columns. Rename all but one.")
+        raise ValueError(
+            f"{argument}={name!r} names {values.shape[1]} columns. Rename all but one."
+        )
     return values
 
 
@@ -55,7 +58,7 @@ def _to_floats(values: pd.Series, words: Mapping[str, float]) -> tuple[Array, Ar
     # The extra last entry serves code −1, which pandas gives to missing values.
     floats, unreadable = np.full(len(distinct) + 1, np.nan), np.zeros(len(distinct) + 1, bool)
     for code, value in enumerate(distinct):
-        text = str(value).strip().casefold()
+        text = _spelling(value)
         try:
             floats[code] = words[text] if text in words else parse_number(text)
         except ValueError:
@@ -89,14 +92,40 @@ def counts(table: pd.DataFrame, argument: str, name: Any) -> Array:
     return floats
 
 
-def answers(table: pd.DataFrame, argument: str, name: Any) -> Array:
-    """Return a column of yes-or-no answers as 1, 0 and NaN. Other codes are never guessed."""
+def _spelling(value: Any) -> str:
+    """Spell alike the values that a reader would take for the same: 1, 1.0 and " 1"."""
+    text = str(value).strip().casefold()
+    try:
+        return repr(float(text))
+    except ValueError:
+        return text
+
+
+def _declared_words(codes: Any) -> dict[str, float]:
+    checks.instance("codes", codes, Mapping, f"a mapping such as {_CODES_EXAMPLE}")
+    meanings = _WORDS | {"1.0": 1.0, "0.0": 0.0, "missing": np.nan, "none": np.nan, "nan": np.nan}
+    for code, meaning in codes.items():
+        if _spelling(meaning) not in meanings:
+            checks.one_of(f"codes[{code!r}]", meaning, ("yes", "no", "missing"))
+    return {_spelling(code): meanings[_spelling(meaning)] for code, meaning in codes.items()}
+
+
+def answers(table: pd.DataFrame, argument: str, name: Any, codes: Any = None) -> Array:
+    """Return a column of yes-or-no answers as 1, 0 and NaN. Other codes must be in `codes`."""
     values = column(table, argument, name)
-    floats, unreadable = _to_floats(values, _WORDS)
+    if codes is None:
+        floats, unreadable = _to_floats(values, _WORDS)
+    else:
+        declared = _declared_words(codes)
+        # Once a number is given an answer's meaning, 0 and 1 no longer have their usual ones.
+        recoded = any(code[-1:].isdigit() and mean == mean for code, mean in declared.items())
+        usual = {"0.0": np.inf, "1.0": np.inf} if recoded else {}
+        floats, unreadable = _to_floats(values.astype(object), _WORDS | usual | declared)
     wrong = unreadable | ~(np.isin(floats, [0, 1]) | np.isnan(floats))
     remedy = (
-        "Recode answers as 1/0, yes/no or true/false, and leave missing ones empty. If the column "
-        "holds counts of yeses, pass n, the column with the number of people"
+        "Answers are 1/0, yes/no or true/false, and missing ones are empty. Declare other codes, "
+        f"as in codes={_CODES_EXAMPLE} or, in a command, --codes 1=yes,2=no,-99=missing. If the "
+        "column holds counts of yeses, pass n, the column with the number of people"
     )
     refuse_rows(values, argument, wrong, remedy)
     return floats
@@ -109,5 +138,7 @@ def groups(table: pd.DataFrame, argument: str, name: Any) -> tuple[Array, pd.Ind
     """
     values = column(table, argument, name)
     is_text = pd.api.types.is_object_dtype(values) or isinstance(values.dtype, pd.StringDtype)
-    codes, labels = pd.factorize(values.mask(values.eq("")) if is_text else values, sort=not is_text)
+    codes, labels = pd.factorize(
+        values.mask(values.eq("")) if is_text else values, sort=not is_text
+    )
     return codes, pd.Index(np.asarray(labels), tupleize_cols=False)

@@ -24,9 +24,12 @@ TO_RUNNING_TOTAL = TO_INTEGRAL @ chebyshev.chebvander(POINTS, DEGREE + 1).T
 WEIGHTS = TO_RUNNING_TOTAL[:, -1].copy()
 # The weights of the rule that uses every other point.
 HALF_RULE = np.zeros(DEGREE + 1)
-HALF_RULE[::2] = WEIGHTS @ chebyshev.chebval(
-    POINTS, chebyshev.chebfit(POINTS[::2], np.eye(DEGREE // 2 + 1), DEGREE // 2)
-).T
+HALF_RULE[::2] = (
+    WEIGHTS
+    @ chebyshev.chebval(
+        POINTS, chebyshev.chebfit(POINTS[::2], np.eye(DEGREE // 2 + 1), DEGREE // 2)
+    ).T
+)
 
 _WEIGHTS_AND_LAST_TERMS = np.column_stack([WEIGHTS, TO_SERIES[:, -2:]])
 _EPSILON = np.finfo(float).eps

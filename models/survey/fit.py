@@ -57,6 +57,16 @@ class SurveyFit(Printable):
         """The number of people with a missing answer."""
         return self.survey.n_missing
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"design": self.design, "random_seed": self.random_seed}
+
+    def bounds(self, prior_set: Any, **options: Any) -> Any:
+        """Return bounds over a set of priors, by stratum and for the population."""
+        from rarebayes.models.survey.bounds import survey_bounds
+
+        return survey_bounds(self, prior_set, **options)
+
     def posterior(self, name: str | None = None) -> Posterior:
         """Return the exact posteriors of the strata, in the order of `summary`."""
         return self._strata(self._variable(name))
@@ -78,6 +88,10 @@ class SurveyFit(Printable):
         if self.survey.shares is not None:
             found |= {f"population_{name}": self.population(name) for name in self.variables}
         return found
+
+    def exact_models(self) -> dict[str, tuple["pm.Model", dict[str, Posterior]]]:
+        """Return what `validation.compare` checks."""
+        return {"": (self.model, self.exact())}
 
     @cached_property
     def model(self) -> "pm.Model":
@@ -148,7 +162,9 @@ class SurveyFit(Printable):
         exists = np.isfinite(classical)
         filled = np.where(exists, classical, 0)
         least = self._by_row(name, lambda posterior, _: loss.expected(posterior))
-        relative = self._by_row(name, lambda posterior, rows: loss.relative(posterior, filled[rows]))
+        relative = self._by_row(
+            name, lambda posterior, rows: loss.relative(posterior, filled[rows])
+        )
         relative = np.where(exists, relative, np.nan)
         table = {
             "classical": classical,

@@ -45,6 +45,7 @@ def poisson_prevalence(
     sensitivity_prior: Any = UNIFORM,
     strata: Any = None,
     sizes: Any = None,
+    codes: Any = None,
     random_seed: Seed = None,
 ) -> "PoissonFit":
     """Fit the paper's model. For your own survey, `rb.prevalence` is the safer analysis.
@@ -54,7 +55,7 @@ def poisson_prevalence(
 
     Parameters
     ----------
-    data, sensitive, design, n, strata, sizes, random_seed
+    data, sensitive, design, n, strata, sizes, codes, random_seed
         As in `rb.prevalence`.
     answer
         The column of yeses to the main question, totalled over the replicates.
@@ -75,6 +76,7 @@ def poisson_prevalence(
         sensitive=sensitive,
         strata=strata,
         sizes=sizes,
+        codes=codes,
         replicates=replicates,
     )
     survey = _one_cell_each(survey)
@@ -230,10 +232,11 @@ class PoissonFit(SurveyFit):
 
         return poisson_model(self)
 
-    def _title(self) -> str:
+    @property
+    def title(self) -> str:
         return f"Mehta and Aggarwal's model for {self.n:,} people under {self.design!r}"
 
-    def _tables(self) -> dict[str, pd.DataFrame]:
+    def tables(self) -> dict[str, pd.DataFrame]:
         rate = self._describe("rate", 0.95).assign(**self._flagged(self.rate.mean()))
         return {
             "Rate: posterior mean, sd and 95% interval, with the plug-in prevalence": rate,

@@ -16,9 +16,10 @@ from rarebayes.closed_forms.survey.population import effective_sample
 from rarebayes.closed_forms.survey.proportion import JEFFREYS, UNIFORM
 from rarebayes.closed_forms.survey.strata import StrataPosterior, learnt_sensitivity_prior
 from rarebayes.closed_forms.weighted_sum import weighted_sum
-from rarebayes.models.display import AnalysisWarning
+from rarebayes.models.display import AnalysisWarning, percent
 from rarebayes.models.survey import notes
 from rarebayes.models.survey.fit import SurveyFit
+from rarebayes.models.survey.rows import POPULATION
 from rarebayes.models.survey.tally import Tally, tally
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def prevalence(
     sensitivity_prior: Any = None,
     pooling: str = "partial",
     spread: float = 1.0,
+    codes: Any = None,
     random_seed: Seed = None,
 ) -> "PrevalenceFit":
     """Estimate the prevalence of a sensitive trait, by quadrature and without MCMC.
@@ -70,6 +72,8 @@ def prevalence(
         "partial" shares strength across strata; "none" treats each alone, as the paper does.
     spread
         The scale of the half-normal prior on the standard deviation of the strata's logits.
+    codes
+        The meaning of other answers, such as {1: "yes", 2: "no", -99: "missing"}.
     random_seed
         For `idata` and `sample`; nothing else is random.
     """
@@ -78,7 +82,14 @@ def prevalence(
     least, most = SPREAD_LIMITS
     checks.require("spread", spread, least <= spread <= most, f"pass from {least} to {most:g}")
     survey, groups = tally(
-        data, answer=answer, design=design, n=n, sensitive=sensitive, strata=strata, sizes=sizes
+        data,
+        answer=answer,
+        design=design,
+        n=n,
+        sensitive=sensitive,
+        strata=strata,
+        sizes=sizes,
+        codes=codes,
     )
     prior = groups.prior("prior", JEFFREYS if prior is None else prior)
     if sensitivity_prior is not None:
@@ -104,7 +115,9 @@ def prevalence(
         sensitivity_prior=sensitivity_prior,
         is_learnt=is_learnt,
         spread=spread if is_pooled else None,
-        joint=StrataPosterior(survey.cells, prior, sensitivity_prior, spread if is_pooled else None),
+        joint=StrataPosterior(
+            survey.cells, prior, sensitivity_prior, spread if is_pooled else None
+        ),
     )
     fit.posterior()  # A refusal belongs to this call, not to the first look at the result.
     for message in (*fit.contradictions, *fit._bias_warning()):
@@ -212,10 +225,32 @@ class PrevalenceFit(SurveyFit):
                 "the truth almost always. Use pooling='partial' for a population total."
             )
 
-    def _title(self) -> str:
+    @property
+    def title(self) -> str:
         return f"Prevalence from {self.n:,} answers under {self.design!r}"
 
-    def _tables(self) -> dict[str, pd.DataFrame]:
+    @property
+    def finding(self) -> str:
+        table = self.summary()
+        if POPULATION in table.index:
+            mean, lower, upper = map(percent, table.loc[POPULATION, ["mean", "lower", "upper"]])
+            return (
+                f"An estimated {mean} of the population has the trait. Given the design and the "
+                f"prior, the share lies between {lower} and {upper} with 95% probability."
+            )
+        means = table["mean"]
+        return (
+            f"The estimated share with the trait runs from {percent(means.min())} in stratum "
+            f"{means.idxmin()} to {percent(means.max())} in stratum {means.idxmax()}."
+        )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        pooling = "none" if self.spread is None else "partial"
+        chosen = {"prior": self.prior, "pooling": pooling, "spread": self.spread}
+        return super().settings | chosen | {"sensitivity_prior": self.sensitivity_prior}
+
+    def tables(self) -> dict[str, pd.DataFrame]:
         captions = {"prevalence": "Prevalence", "sensitivity": "Sensitivity level"}
         return {
             f"{captions[name]}: posterior mean, sd and 95% interval": self.summary(name)

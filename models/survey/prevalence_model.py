@@ -127,7 +127,9 @@ def _observe_pairs(cells: OptionalCells, prevalence: Any, sensitivity: Any) -> N
 def _population(fit: "PrevalenceFit", name: str, strata: Any) -> None:
     assert fit.survey.shares is not None
     if fit.spread is None:
-        pm.Deterministic(f"population_{name}", strata @ pm.Data(f"{name}_shares", fit.survey.shares))
+        pm.Deterministic(
+            f"population_{name}", strata @ pm.Data(f"{name}_shares", fit.survey.shares)
+        )
         return
     # The effective counts are not whole numbers, so they cannot be an observed variable.
     sample = effective_sample(fit.cells(name), fit.survey.shares)

@@ -22,7 +22,9 @@ def prior_label(delta3: float, delta4: float, valid: bool) -> str:
 def robustness_table(fit: "PoissonFit", c: Any, deltas: Any) -> pd.DataFrame:
     c, deltas = checks.finite("c", c).ravel(), np.atleast_2d(checks.finite("deltas", deltas))
     if deltas.shape[1:] != (2,):
-        raise ValueError(f"deltas has shape {deltas.shape}. Pass pairs such as [(0, 0), (0.15, 2)].")
+        raise ValueError(
+            f"deltas has shape {deltas.shape}. Pass pairs such as [(0, 0), (0.15, 2)]."
+        )
     if not fit.rate_prior.is_proper:
         raise ValueError(
             f"rate_prior={fit.rate_prior!r} is improper, so no K-class can be built on it. "

@@ -157,7 +157,9 @@ def population_shares(table: pd.DataFrame, strata: Strata, sizes: Any) -> Array 
 
 def _one_size_each(table: pd.DataFrame, strata: Strata, name: str) -> Array:
     sizes = pd.Series(columns.numbers(table, "sizes", name)).groupby(strata.codes)
-    least, most = (ends.reindex(range(len(strata))).to_numpy() for ends in (sizes.min(), sizes.max()))
+    least, most = (
+        ends.reindex(range(len(strata))).to_numpy() for ends in (sizes.min(), sizes.max())
+    )
     if np.any(least != most):
         raise ValueError(
             f"sizes={name!r} is empty or takes several values in stratum "

@@ -1,6 +1,7 @@
 """From a table of people or of counts to the cells that the mathematics needs."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,13 +53,16 @@ def tally(
     sensitive: Any,
     strata: Any,
     sizes: Any,
+    codes: Any,
     replicates: Any = 1,
 ) -> tuple[Tally, Strata]:
     """Check and count a survey. A person counts as missing unless every answer is present."""
     checks.instance("design", design, _DESIGNS, "a design such as designs.Warner(p=0.7)")
     table = columns.as_table(data)
     questions = _questions(design, answer, sensitive)
-    read = columns.answers if n is None else columns.counts
+    if n is not None and codes is not None:
+        raise ValueError(f"codes={codes!r} is for a row a person, but n={n!r}. Leave one out.")
+    read = partial(columns.answers, codes=codes) if n is None else columns.counts
     said = {argument: read(table, argument, name) for argument, name in questions.items()}
     answered = ~np.isnan(list(said.values())).any(axis=0)
     groups = Strata.read(table, strata, answered)
