@@ -1,0 +1,1 @@
+"""Speed beside the best alternatives. Run `python -m benchmarks --help`."""

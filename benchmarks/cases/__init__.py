@@ -1,0 +1,1 @@
+"""One module of measurements for each part of the package."""

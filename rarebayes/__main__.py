@@ -1,0 +1,5 @@
+"""`python -m rarebayes` is the `rarebayes` command."""
+
+from rarebayes.cli import main
+
+main()

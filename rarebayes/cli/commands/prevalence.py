@@ -1,0 +1,99 @@
+"""`rarebayes prevalence`: a randomized-response survey from a file."""
+
+from typing import Annotated, Any, Literal
+
+import typer
+
+import rarebayes as rb
+from rarebayes.cli import options
+from rarebayes.cli.parsing import named_columns, parse_codes, parse_record, parse_value
+
+Column = str | None
+
+
+def command(
+    file: options.File,
+    design: options.Design,
+    answer: Annotated[str, typer.Option(help="The column of answers, or of yes counts.")] = "yes",
+    n: Annotated[Column, typer.Option(help="For rows of counts, the column of people.")] = None,
+    sensitive: Annotated[Column, typer.Option(help="The optional design's first answers.")] = None,
+    strata: Annotated[Column, typer.Option(help="The column of strata.")] = None,
+    sizes: Annotated[Column, typer.Option(help="The column of population sizes.")] = None,
+    codes: options.Codes = None,
+    model: Annotated[
+        Literal["joint", "poisson"], typer.Option(help="'poisson' is the paper's model.")
+    ] = "joint",
+    prior: Annotated[str | None, typer.Option(help="Such as 'Beta(alpha=1, beta=20)'.")] = None,
+    sensitivity_prior: Annotated[str | None, typer.Option(help="Written as --prior is.")] = None,
+    pooling: Annotated[str | None, typer.Option(help="'partial' (the default) or 'none'.")] = None,
+    spread: Annotated[float | None, typer.Option(help="The prior scale between strata.")] = None,
+    rate_prior: Annotated[
+        str | None, typer.Option(help="Poisson model: such as 'Gamma(alpha=1, beta=0.1)'.")
+    ] = None,
+    replicates: Annotated[Column, typer.Option(help="Poisson model: number or column.")] = None,
+    nuts: Annotated[bool, typer.Option("--nuts", help="Check the result against NUTS.")] = False,
+    seed: options.Seed = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = options.UTF8,
+    output: options.Output = None,
+    report: options.Report = None,
+    draws: options.Draws = None,
+) -> None:
+    """Estimate the prevalence of a sensitive trait from a randomized-response survey."""
+    outputs = options.Outputs(file, output, report, draws)
+    shared = {
+        "design": parse_record("--design", design, rb.designs),
+        "n": _number_or_column("--n", n),
+        "sensitive": sensitive,
+        "sizes": parse_value("--sizes", sizes) if sizes and sizes[0] == "{" else sizes,
+        "sensitivity_prior": parse_record("--sensitivity-prior", sensitivity_prior, rb.priors),
+    }
+    by_model: dict[str, dict[str, Any]] = {
+        "joint": {
+            "prior": parse_record("--prior", prior, rb.priors),
+            "pooling": pooling,
+            "spread": spread,
+        },
+        "poisson": {
+            "rate_prior": parse_record("--rate-prior", rate_prior, rb.priors),
+            "replicates": _number_or_column("--replicates", replicates),
+        },
+    }
+    chosen = _for_model(model, by_model)
+    table = rb.read_table(
+        file,
+        named_columns(*shared.values(), chosen.get("replicates")),
+        answers=named_columns(answer, sensitive),
+        labels=named_columns(strata),
+        sheet=sheet,
+        encoding=encoding,
+    )
+    chosen |= {name: value for name, value in shared.items() if value is not None}
+    chosen |= {"strata": strata, "codes": parse_codes(codes)}
+    analyse: Any = rb.prevalence if model == "joint" else rb.poisson_prevalence
+    fit = analyse(table, answer, **chosen, random_seed=options.recorded_seed(seed))
+    comparisons = [rb.validation.compare(fit)] if nuts else []
+    outputs.deliver(fit, comparisons)
+    if not all(comparison.passed for comparison in comparisons):
+        raise typer.Exit(1)
+
+
+def _number_or_column(option: str, text: str | None) -> Any:
+    return parse_value(option, text) if text and (text.isdecimal() or text[0] == "{") else text
+
+
+def _for_model(model: str, by_model: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    given = {
+        kind: {name: value for name, value in values.items() if value is not None}
+        for kind, values in by_model.items()
+    }
+    chosen = given.pop(model)
+    for kind, others in given.items():
+        for name in others:
+            option = f"--{name.replace('_', '-')}"
+            raise ValueError(f"{option} has no use with --model {model}. Pass --model {kind}.")
+    if model == "poisson":
+        if "rate_prior" not in chosen:
+            raise ValueError("--model poisson needs a --rate-prior: 'Gamma(alpha=1, beta=0.1)'.")
+        chosen["sensitive"] = None
+    return chosen

@@ -1,0 +1,104 @@
+"""Designs, priors and numbers as they are typed in a command. Nothing typed is ever run."""
+
+import ast
+import math
+from collections.abc import Iterator, Mapping
+from types import ModuleType
+from typing import Any
+
+from rarebayes.closed_forms import checks
+from rarebayes.closed_forms.records import Record
+
+
+def parse_value(option: str, text: str, module: ModuleType | None = None) -> Any:
+    """Read a number, a fraction, a column name, a container of those, or a class of `module`."""
+    try:
+        return _value(ast.parse(text.strip(), mode="eval").body, option, module)
+    except (SyntaxError, ArithmeticError, RecursionError, MemoryError):
+        raise ValueError(
+            f"{option}={text!r:.200} cannot be read. Write numbers as 0.25 or 1/6, and designs and "
+            "priors as in Python, such as 'Warner(p=0.7)'. Quote column names that have spaces."
+        ) from None
+
+
+def parse_record(option: str, text: str | None, module: ModuleType) -> Any:
+    """Read a design, a prior or a loss, such as "Warner(p=0.7)". A bare name needs no brackets."""
+    if text is None:
+        return None
+    value = parse_value(option, text, module)
+    return _build(value, {}, option, module) if isinstance(value, str) else value
+
+
+def parse_codes(text: str | None) -> dict[str, str] | None:
+    """Read "1=yes,2=no,don't know=missing"."""
+    if text is None:
+        return None
+    pairs = [entry.rpartition("=") for entry in text.split(",")]
+    if not all(equals for _, equals, _ in pairs):
+        raise ValueError(f"--codes={text!r} cannot be read. Write it as 1=yes,2=no,-99=missing.")
+    return {code: meaning for code, _, meaning in pairs}
+
+
+def named_columns(*values: Any) -> Iterator[str]:
+    """Yield the column names among these values, and within any design among them."""
+    for value in values:
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, Record):
+            yield from named_columns(*value.parameters.values())
+        elif isinstance(value, Mapping):
+            yield from named_columns(*value.values())
+
+
+def _value(node: ast.expr | None, option: str, module: ModuleType | None) -> Any:
+    def inner(child: ast.expr | None) -> Any:
+        return _value(child, option, module)
+
+    def number(child: ast.expr) -> float:
+        if not isinstance(value := inner(child), int | float):
+            raise SyntaxError
+        return value
+
+    match node:
+        case ast.Constant(value):
+            return value
+        case ast.Name("inf"):
+            return math.inf
+        case ast.Name() | ast.Attribute():
+            return ast.unparse(node)
+        case ast.UnaryOp(ast.USub(), operand):
+            return -number(operand)
+        case ast.BinOp(left, ast.Div(), right):
+            return number(left) / number(right)
+        case ast.Tuple(items) | ast.List(items):
+            return (tuple if isinstance(node, ast.Tuple) else list)(map(inner, items))
+        case ast.Dict(keys, values):
+            return dict(zip(map(inner, keys), map(inner, values), strict=True))
+        case ast.Call(name, positional, keywords) if module:
+            given = {str(keyword.arg): inner(keyword.value) for keyword in keywords}
+            return _build(
+                ast.unparse(name), given | ({"": None} if positional else {}), option, module
+            )
+    raise SyntaxError
+
+
+def _build(name: str, given: dict[str, Any], option: str, module: ModuleType) -> Any:
+    kinds = {
+        known: kind
+        for known in module.__all__
+        if isinstance(kind := getattr(module, known), type) and not _is_base(kind)
+    }
+    name = name.rpartition(".")[2]
+    name = next((known for known in kinds if known.casefold() == name.casefold()), name)
+    checks.one_of(option, name, kinds)
+    try:
+        return kinds[name](**given)
+    except TypeError as error:
+        if "__init__" not in str(error):
+            raise
+        usage = ", ".join(f"{field}=..." for field in kinds[name].__dataclass_fields__)
+        raise ValueError(f"{option}: write {name} as '{name}({usage})', with each name.") from None
+
+
+def _is_base(kind: Any) -> bool:
+    return not kind.__dataclass_fields__ and bool(kind.__subclasses__())

@@ -1,0 +1,42 @@
+"""A result as one HTML page that needs no other file."""
+
+import base64
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+
+from rarebayes import plots
+from rarebayes.files.replacing import destination, replacing
+from rarebayes.files.saving import require_result, versions
+from rarebayes.models.display import Printable, format_number
+from rarebayes.plots.style import as_png
+
+_CAPTIONS = {plots.plot: "The estimates", plots.prior_posterior: "Prior against posterior"}
+
+
+def report(result: Printable, path: str | Path, *, checks: Sequence[Printable] = ()) -> None:
+    """Write the finding, tables, plots, notes, settings and versions as one HTML page.
+
+    `checks` are further results to show as diagnostics, such as `validation.compare(result)`.
+    """
+    for shown in (result, *checks):
+        require_result(shown)
+    path = destination("path", path, (".html", ".htm"))
+    pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    pages.filters["html_table"] = lambda table: table.to_html(
+        float_format=format_number, na_rep="-", border=0
+    )
+    template = pages.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
+    page = template.render(
+        result=result, checks=checks, images=list(_images(result)), versions=versions()
+    )
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8")
+
+
+def _images(result: Printable) -> Iterator[tuple[str, str]]:
+    for draw, caption in _CAPTIONS.items():
+        if draw.dispatch(type(result)) is not draw.dispatch(object):
+            yield caption, base64.b64encode(as_png(draw(result))).decode()

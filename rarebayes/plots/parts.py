@@ -1,0 +1,87 @@
+"""Drawing that several plots share."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rarebayes.plots.style import BLUE, GREY, new_figure, plain
+
+MOST_LABELLED_ROWS = 60
+MOST_PANELS = 12
+
+
+def row_figure(labels: Sequence[Any], panels: int = 1) -> tuple[Figure, Any]:
+    """Return axes side by side with a row for each label, from the top down at y = 0, 1, ..."""
+    labelled = len(labels) <= MOST_LABELLED_ROWS
+    height = 1.7 + 0.3 * len(labels) if labelled else 6.5
+    figure, axes = new_figure(1, panels, size=(3.6 + 3.6 * panels, height), sharey=True)
+    first = np.ravel(axes)[0]
+    first.set_yticks(*((range(len(labels)), map(plain, labels)) if labelled else ([],)))
+    margin = max(0.6, len(labels) / 50)
+    first.set_ylim(len(labels) - 1 + margin, -margin)
+    return figure, axes
+
+
+def intervals(
+    ax: Axes, centre: Any, lower: Any, upper: Any, rows: Any = None, **style: Any
+) -> None:
+    """Draw credible intervals, as lines with a dot. `style` takes `color` and `label`."""
+    rows = np.arange(len(centre)) if rows is None else rows
+    colour, crowded = style.get("color", BLUE), len(rows) > MOST_LABELLED_ROWS
+    ax.hlines(rows, lower, upper, colour, linewidth=0.6 if crowded else 2, alpha=1 - 0.7 * crowded)
+    ax.plot(centre, rows, "o", markersize=1.5 if crowded else 6, **{"color": colour} | style)
+
+
+def ranges(ax: Axes, lower: Any, upper: Any, rows: Any = None, **style: Any) -> None:
+    """Draw bounds, as bars without a dot. An infinite end runs to the edge, with an arrow."""
+    lower, upper = np.asarray(lower, dtype=float), np.asarray(upper, dtype=float)
+    rows = np.arange(len(lower)) if rows is None else np.asarray(rows)
+    ends = np.concatenate([lower, upper, ax.dataLim.intervalx])
+    ends = ends[np.isfinite(ends)] if np.isfinite(ends).any() else np.zeros(1)
+    reach = 0.25 * (np.ptp(ends) or 1)
+    left, right = (np.clip(end, ends.min() - reach, ends.max() + reach) for end in (lower, upper))
+    style = {"color": BLUE, "height": 0.4} | style
+    ax.use_sticky_edges = False
+    ax.barh(rows, right - left, left=left, edgecolor=style["color"], linewidth=1, **style)
+    for drawn, end, arrow in ((left, lower, "<"), (right, upper, ">")):
+        ax.plot(drawn[np.isinf(end)], rows[np.isinf(end)], arrow, color=style["color"], ms=13)
+
+
+def legend(figure: Figure, columns: int = 3) -> None:
+    """Put one legend below the panels."""
+    entries = {
+        label: handle
+        for ax in figure.axes
+        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
+    }
+    place: Any = "outside lower center"
+    figure.legend(entries.values(), entries, loc=place, ncols=columns, frameon=False)
+
+
+def density_panels(
+    panels: Mapping[Any, tuple[Any, Iterable[Any], Iterable[Any]]], xlabel: str = ""
+) -> Figure:
+    """Draw a panel for each title from (x, prior densities, posterior densities).
+
+    Several densities of a kind stand for the members of a set of priors. The posteriors set the
+    height, so that a prior's spike cannot flatten them.
+    """
+    columns = min(len(panels), 2 if len(panels) == 4 else 3)
+    figure, axes = new_figure(-(-len(panels) // columns), columns, squeeze=False)
+    for ax, (title, (x, priors, posteriors)) in zip(axes.flat, panels.items(), strict=False):
+        for density in priors:
+            ax.plot(x, density, "--", color=GREY, label="prior")
+        curves = np.array(list(posteriors))
+        for density in curves:
+            ax.plot(x, density, color=BLUE, label="posterior")
+            ax.fill_between(x, density, color=BLUE, alpha=0.2 / len(curves))
+        top = np.quantile(curves[np.isfinite(curves)], 0.995)
+        ax.set(title=plain(title), xlabel=xlabel, ylim=(0, 1.2 * top or 1), yticks=[])
+        ax.locator_params(axis="x", nbins=4)
+    for ax in axes.flat[len(panels) :]:
+        ax.remove()
+    legend(figure)
+    return figure

@@ -1,0 +1,145 @@
+"""Plots of the two survey analyses."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from numpy.polynomial.hermite_e import hermegauss
+from scipy import special
+
+from rarebayes.closed_forms import checks, designs, priors, proportion_posterior, rate_posterior
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.posterior import Posterior
+from rarebayes.models.survey.fit import SurveyFit
+from rarebayes.models.survey.poisson import PoissonFit
+from rarebayes.models.survey.prevalence import PrevalenceFit
+from rarebayes.models.survey.rows import POPULATION
+from rarebayes.plots import parts
+from rarebayes.plots.dispatch import plot, prior_posterior
+from rarebayes.plots.style import BLUE, GREY, INK, RED
+
+__all__: list[str] = []
+
+_AXIS_LABELS = {
+    "prevalence": "Prevalence",
+    "sensitivity": "Sensitivity level",
+    "rate": "Rate (expected number of yeses)",
+}
+
+
+@plot.register
+def _prevalence_forest(fit: PrevalenceFit, name: str | None = None, prob: float = 0.95) -> Figure:
+    names = fit.variables if name is None else [name]
+    tables = [fit.summary(name, prob=prob) for name in names]
+    order = _row_order(tables[0])
+    figure, axes = parts.row_figure(tables[0].index[order], len(names))
+    for ax, variable, table in zip(np.ravel(axes), names, tables, strict=True):
+        _forest(ax, table.iloc[order], variable, prob)
+        if len(table) <= parts.MOST_LABELLED_ROWS:
+            _classical(ax, table["classical"])
+    parts.legend(figure)
+    return figure
+
+
+@plot.register
+def _poisson_forest(fit: PoissonFit, prob: float = 0.95) -> Figure:
+    table = fit.summary(prob=prob)
+    table = table.iloc[_row_order(table)]
+    figure, (rate, sensitivity, plug_in) = parts.row_figure(table.index, 3)
+    _forest(rate, table, "rate", prob)
+    levels = table.filter(like="sensitivity_").rename(columns=lambda name: name.split("_")[1])
+    _forest(sensitivity, levels, "sensitivity", prob)
+    rows, outside = np.arange(len(table)), table["out_of_range"].to_numpy()
+    plug_in.plot(table["prevalence"][~outside], rows[~outside], "D", color=BLUE)
+    if outside.any():
+        flagged = table["prevalence"][outside]
+        plug_in.plot(flagged, rows[outside], "D", color=RED, label="outside [0, 1]")
+    plug_in.set_xlabel("Plug-in prevalence (no interval)")
+    _as_percent(plug_in)
+    parts.legend(figure)
+    return figure
+
+
+def _row_order(table: pd.DataFrame) -> Array:
+    """Keep the table's order while rows have labels; otherwise sort, with the population last."""
+    if len(table) <= parts.MOST_LABELLED_ROWS:
+        return np.arange(len(table))
+    return np.lexsort([table["mean"], table.index == POPULATION])
+
+
+def _forest(ax: Axes, table: pd.DataFrame, name: str, prob: float) -> None:
+    rows, is_total = np.arange(len(table)), table.index == POPULATION
+    styles = (
+        (~is_total, {"label": f"posterior mean and {100 * prob:g}% interval"}),
+        (is_total, {"color": INK, "label": "population" if len(table) > 1 else "posterior"}),
+    )
+    for chosen, style in styles:
+        if chosen.any():
+            ends = table.loc[chosen, ["mean", "lower", "upper"]].to_numpy().T
+            parts.intervals(ax, *ends, rows=rows[chosen], **style)
+    ax.set_xlabel(_AXIS_LABELS[name])
+    if len(table) > parts.MOST_LABELLED_ROWS:
+        ax.figure.axes[0].set_ylabel(f"{np.sum(~is_total):,} strata, in order of their means")
+    if name != "rate":
+        _as_percent(ax)
+
+
+def _classical(ax: Axes, values: pd.Series) -> None:
+    ax.plot(
+        values, np.arange(len(values)) + 0.22, "^", color=GREY, ms=5, label="classical estimate"
+    )
+
+
+def _as_percent(ax: Axes) -> None:
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.locator_params(axis="x", nbins=5)
+
+
+@prior_posterior.register
+def _survey_densities(fit: SurveyFit, name: str | None = None, strata: Any = None) -> Figure:
+    """`strata` chooses the panels; by default they are the first twelve."""
+    name, labels = name or fit.variables[0], fit.survey.labels
+    chosen = list(labels[: parts.MOST_PANELS] if strata is None else np.ravel(strata))
+    posteriors, panels = fit.posterior(name), {}
+    for label in chosen:
+        checks.one_of("strata", label, labels, "a stratum of this fit")
+        position = labels.get_loc(label)
+        posterior = posteriors.take(position)
+        x = _plotting_range(posterior, upper=np.inf if name == "rate" else 1)
+        panels[label] = x, _prior_densities(fit, name, position, x), [posterior.pdf(x)]
+    figure = parts.density_panels(panels, _AXIS_LABELS[name])
+    if strata is None and len(chosen) < len(labels):
+        figure.suptitle(f"The first {len(chosen)} of {len(labels):,} strata")
+    for ax in figure.axes if name != "rate" else ():
+        _as_percent(ax)
+    return figure
+
+
+def _plotting_range(posterior: Posterior, upper: float) -> Array:
+    low, high = posterior.interval(0.999)
+    margin = (high - low) / 4
+    return np.linspace(max(low - margin, 0), min(high + margin, upper), 302)[1:-1]
+
+
+def _prior_densities(fit: Any, name: str, position: int, x: Array) -> list[Array]:
+    prior = fit.prior if name == "prevalence" else getattr(fit, f"{name}_prior")
+    own = {key: value[position] for key, value in prior.parameters.items() if np.ndim(value)}
+    prior = prior.replace(**own)
+    if name == "rate":
+        return [rate_posterior(0, 0, prior=prior).pdf(x)] if prior.is_proper else []
+    if prior.alpha == 0:
+        return []
+    spread = fit.spread if name == "prevalence" else None
+    return [_proportion_prior(prior, x, spread or 0.0)]
+
+
+def _proportion_prior(prior: priors.Prior, x: Array, spread_scale: float) -> Array:
+    """A stratum's logit is the level's, plus the product of two normal variables."""
+    z, weights = hermegauss(20)
+    level = special.expit(special.logit(x)[:, None, None] - spread_scale * np.outer(z, z))
+    level = np.clip(level, 1e-300, 1 - 1e-16)
+    density = proportion_posterior(0, 0, design=designs.Direct(), prior=prior).pdf(level)
+    return (density * level * (1 - level)) @ weights @ weights / weights.sum() ** 2 / (x * (1 - x))
