@@ -6,7 +6,7 @@ In a fit, a design's value may be a number, a mapping by stratum or a column nam
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ __all__ = [
     "Mangat",
     "OptionalUnrelated",
     "Triangular",
+    "UnknownDesign",
     "UnrelatedQuestion",
     "Warner",
 ]
@@ -147,10 +148,10 @@ class UnrelatedQuestion(BinaryDesign):
     unrelated: Any
 
     def _yes_rates(self) -> tuple[Any, Any]:
-        return _unrelated_rates(self.p, self.unrelated)
+        return unrelated_rates(self.p, self.unrelated)
 
 
-def _unrelated_rates(p: Any, unrelated: Any) -> tuple[Any, Any]:
+def unrelated_rates(p: Any, unrelated: Any) -> tuple[Any, Any]:
     return (1 - p) * unrelated, p + (1 - p) * unrelated
 
 
@@ -210,7 +211,7 @@ class OptionalUnrelated(Design):
     def yes_rates(self, sensitivity: Any) -> tuple[Any, Any]:
         """Return the main question's P(yes | no trait) and P(yes | trait)."""
         self.require_values()
-        if_not, if_trait = _unrelated_rates(self.p_a, self.pi_a)
+        if_not, if_trait = unrelated_rates(self.p_a, self.pi_a)
         return sensitivity * if_not, blend(1.0, if_trait, sensitivity)
 
     def yes_probability(self, prevalence: Any, sensitivity: Any) -> Any:
@@ -234,11 +235,35 @@ class OptionalUnrelated(Design):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
+class UnknownDesign(Design):
+    """A one-question design whose yes rates are linear in a second proportion, named `unknown`."""
+
+    unknown: ClassVar[str]
+
+    def yes_rates(self, unknown: Any) -> tuple[Any, Any]:
+        """Return P(yes | no trait) and P(yes | trait) at this value of the unknown."""
+        self.require_values()
+        return self._yes_rates(unknown)
+
+    def _yes_rates(self, unknown: Any) -> tuple[Any, Any]:
+        raise NotImplementedError
+
+    def yes_probability(self, prevalence: Any, unknown: Any) -> Any:
+        """Return P(yes) in a population with this prevalence."""
+        return blend(*self.yes_rates(unknown), prevalence)
+
+    def given(self, unknown: Any) -> Custom:
+        """Return the design at this value of the unknown, which may be a PyMC variable."""
+        if_not, if_trait = self.yes_rates(unknown)
+        return Custom(yes_if_not=if_not, yes_if_trait=if_trait)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
 class ByGroup(Design):
     """Several one-question designs in one survey; `column` says which one a row was given."""
 
     column: str
-    designs: Mapping[Any, BinaryDesign]
+    designs: Mapping[Any, BinaryDesign | UnknownDesign]
 
     def __post_init__(self) -> None:
         checks.instance("column", self.column, str, "the name of a column")
@@ -246,8 +271,9 @@ class ByGroup(Design):
         checks.instance("designs", self.designs, Mapping, f"a mapping by group, {example}")
         if not self.designs:
             raise ValueError(f"designs={{}} is empty. Pass a design for each group, {example}.")
+        kinds = (BinaryDesign, UnknownDesign)
         for group, design in self.designs.items():
-            checks.instance(f"designs[{group!r}]", design, BinaryDesign, "a one-question design")
+            checks.instance(f"designs[{group!r}]", design, kinds, "a one-question design")
         self._store("designs", FrozenMapping(self.designs))
 
 

@@ -110,22 +110,32 @@ def design_by_row[Kind: designs.Design](
 
 
 def yes_rates_by_row(
-    table: pd.DataFrame, strata: Strata, design: designs.Design, rows: Array
+    table: pd.DataFrame, strata: Strata, design: designs.Design, rows: Array, unknown: float = 0.0
 ) -> Array:
-    """Return P(yes | no trait) and P(yes | trait) of the chosen rows."""
+    """Return P(yes | no trait) and P(yes | trait) of the chosen rows, at a value of any unknown."""
     rates = np.empty((2, len(table)))
     if isinstance(design, designs.BinaryDesign):
         rates[0, rows], rates[1, rows] = design_by_row(table, strata, design, rows).yes_rates()
-        return rates[:, rows]
-    assert isinstance(design, designs.ByGroup)
-    group = columns.column(table, "column", design.column)
-    remedy = f"Add a design for each; ByGroup has {checks.listing(design.designs)}"
-    unknown = ~group.isin(list(design.designs)).to_numpy()
-    columns.refuse_rows(group, "column", rows & unknown, remedy)
-    for label, member in design.designs.items():
-        chosen = rows & group.isin([label]).to_numpy()
-        rates[:, chosen] = yes_rates_by_row(table, strata, member, chosen)
+    elif isinstance(design, designs.UnknownDesign):
+        filled = design_by_row(table, strata, design, rows)
+        rates[0, rows], rates[1, rows] = filled.yes_rates(unknown)
+    else:
+        assert isinstance(design, designs.ByGroup)
+        group = columns.column(table, "column", design.column)
+        remedy = f"Add a design for each; ByGroup has {checks.listing(design.designs)}"
+        unlisted = ~group.isin(list(design.designs)).to_numpy()
+        columns.refuse_rows(group, "column", rows & unlisted, remedy)
+        for label, member in design.designs.items():
+            chosen = rows & group.isin([label]).to_numpy()
+            rates[:, chosen] = yes_rates_by_row(table, strata, member, chosen, unknown)
     return rates[:, rows]
+
+
+def yes_ends_by_row(
+    table: pd.DataFrame, strata: Strata, design: designs.Design, rows: Array
+) -> Array:
+    """Return P(yes) of the chosen rows as (trait 0 or 1, unknown 0 or 1, row)."""
+    return np.stack([yes_rates_by_row(table, strata, design, rows, end) for end in (0, 1)], axis=1)
 
 
 def population_shares(table: pd.DataFrame, strata: Strata, sizes: Any) -> Array | None:

@@ -1,0 +1,133 @@
+"""Reading the columns that say how a sample was drawn: weights, clusters and population sizes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarebayes.closed_forms import checks
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.survey.covariance import Sample
+from rarebayes.models import columns
+from rarebayes.models.survey.rows import Strata, by_row
+
+MAX_WEIGHT_RATIO = 1e12
+_FEW_UNITS = 15
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The arguments that describe a complex sample."""
+
+    weights: Any = None
+    clusters: Any = None
+    fpc: Any = None
+
+    def __bool__(self) -> bool:
+        return any(value is not None for value in vars(self).values())
+
+    def read(
+        self, table: pd.DataFrame, strata: Strata, rows: Array, people: Array | None = None
+    ) -> Sample:
+        """Describe the chosen rows, each of which has `people`. Weights get a mean of 1.
+
+        Clusters that cut across strata cannot have been drawn within them, so then the sample
+        counts as one stratum.
+        """
+        people = np.ones(rows.sum()) if people is None else people
+        weight = self._weights(table, strata, rows)
+        weight /= np.average(weight, weights=people)
+        stratum, cluster = strata.codes[rows], self._clusters(table, rows)
+        sample = Sample(weight, people, stratum, cluster, np.zeros(len(strata)))
+        if cluster is not None and np.any(sample.unit_stratum[cluster] != stratum):
+            sample = Sample(weight, people, 0 * stratum, cluster, np.zeros(1))
+        if self.fpc is None:
+            return sample
+        fraction = self._fractions(table, strata, rows, sample)
+        return Sample(weight, people, sample.stratum, cluster, fraction)
+
+    def _weights(self, table: pd.DataFrame, strata: Strata, rows: Array) -> Array:
+        if self.weights is None:
+            return np.ones(rows.sum())
+        checks.instance("weights", self.weights, str, "the name of a column")
+        weight = by_row(table, strata, "weights", self.weights, rows)
+        remedy = (
+            "A weight is the number of people whom a respondent stands for, or a multiple of it: "
+            f"above 0, and within a factor of {MAX_WEIGHT_RATIO:.0e} of the largest. Remove rows "
+            "that should not count"
+        )
+        wrong = (weight <= 0) | (weight < weight.max() / MAX_WEIGHT_RATIO)
+        columns.refuse_rows(table[self.weights][rows], "weights", wrong, remedy)
+        return weight / weight.max()
+
+    def _clusters(self, table: pd.DataFrame, rows: Array) -> Array | None:
+        if self.clusters is None:
+            return None
+        codes, _ = columns.groups(table, "clusters", self.clusters)
+        remedy = "Give each of those rows its cluster"
+        columns.refuse_rows(table[self.clusters], "clusters", (codes < 0) & rows, remedy)
+        cluster, labels = pd.factorize(codes[rows])
+        if len(labels) < 2:
+            raise ValueError(
+                f"clusters={self.clusters!r} has one value, so the variation between clusters "
+                "cannot be measured. Leave clusters out to describe that cluster alone."
+            )
+        return cluster
+
+    def _fractions(self, table: pd.DataFrame, strata: Strata, rows: Array, sample: Sample) -> Array:
+        if isinstance(self.fpc, bool):
+            raise TypeError(f"fpc={self.fpc} cannot be used. Pass the size of the population.")
+        given = checks.positive("fpc", by_row(table, strata, "fpc", self.fpc, rows))
+        size = np.ones(len(sample.fraction))
+        size[sample.stratum] = given
+        if np.any(size[sample.stratum] != given):
+            raise ValueError(
+                f"fpc={self.fpc!r:.80} varies among units that were drawn together. Give each "
+                "stratum one value, or the whole sample one if clusters cut across strata."
+            )
+        if given.max() <= 1:
+            return size
+        if len(size) > 1 and np.isscalar(self.fpc) and not isinstance(self.fpc, str):
+            raise ValueError(
+                f"fpc={self.fpc!r} is one size for {len(size):,} strata. Pass each stratum's size, "
+                "as a column or a mapping, or the fraction sampled."
+            )
+        if np.any(size < sample.units):
+            worst = np.argmax(sample.units / size)
+            place = f" in stratum {checks.listing(strata.labels[[worst]])}" if len(size) > 1 else ""
+            kind = "people" if self.clusters is None else "clusters"
+            raise ValueError(
+                f"fpc is {size[worst]:g}{place}, but {sample.units[worst]:,.0f} {kind} were drawn. "
+                f"Pass the number of {kind} in the population."
+            )
+        return sample.units / size
+
+    def notes(self, sample: Sample, strata: int) -> Iterator[str]:
+        """Say how the sample was read, and what limits its intervals."""
+        used = [f"{name}={value!r:.60}" for name, value in vars(self).items() if value is not None]
+        freedom = sample.degrees_of_freedom
+        yield (
+            f"The intervals allow for the sampling design ({', '.join(used)}), whose variance has "
+            f"about {freedom:,.0f} degrees of freedom."
+        )
+        if freedom < _FEW_UNITS:
+            yield (
+                "So few units carry the weight that the variance is itself uncertain. The "
+                "intervals are widened for that, but can still miss a trait that sits in units "
+                "which the sample lacks."
+            )
+        if len(sample.fraction) < strata:
+            yield (
+                "Some clusters lie in several strata, so the clusters count as drawn from the "
+                "whole population. If their labels are only reused, make them distinct."
+            )
+        if lonely := int(np.sum(sample.units == 1)):
+            yield (
+                f"{lonely:,} of the strata have a single sampling unit. Each is compared with the "
+                "whole sample, which tends to overstate the variance."
+            )
+        if self.fpc is not None:
+            source = "of the randomisation" if sample.cluster is None else "within clusters"
+            yield f"The finite-population correction spares the variance {source}."
