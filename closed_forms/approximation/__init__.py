@@ -1,0 +1,1 @@
+"""Posteriors of coefficients without MCMC: the mode, and importance sampling around it."""

@@ -1,0 +1,121 @@
+"""Importance sampling from the mode, for any log density of coefficients."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rarebayes.closed_forms.approximation.mode import Mode
+from rarebayes.closed_forms.approximation.proposal import Mixture, StudentT
+from rarebayes.closed_forms.approximation.weights import Weights, smooth
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.numerics import blocks
+
+type LogDensity = Callable[[Array], Array]
+type Progress = Callable[[Sequence[Any]], Iterable[Any]]
+
+# A tile of rows by points stays in the processor's cache through every step of a likelihood.
+_TILE = 32_768
+_GOOD_EFFICIENCY = 0.5
+_GUARD_SHARE = 0.04
+_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Points, one a row, with the log densities of the target and of their proposal."""
+
+    points: Array
+    log_target: Array
+    log_proposal: Array
+    proposal: Mixture
+    weights: Weights
+
+
+def sum_over_rows(
+    tile_total: Callable[[slice, Array], Array], rows: int, points: Array, progress: Progress = iter
+) -> Array:
+    """Add up a log likelihood in tiles of bounded size.
+
+    `tile_total(rows, columns)` returns the sum over a slice of rows for each point; `columns`
+    holds the points as columns, so that `matrix[rows] @ columns` is their linear predictor.
+    """
+    width = max(_TILE // max(rows, 1), 128)
+    batches = [(part, points[part].T.copy()) for part in blocks(len(points), width)]
+    total = np.zeros(len(points))
+    for some in progress(list(blocks(rows, _TILE // min(width, max(len(points), 1))))):
+        for part, columns in batches:
+            total[part] += tile_total(some, columns)
+    return total
+
+
+def around(mode: Mode, guards: Sequence[StudentT] = ()) -> Mixture:
+    """Return a t at the mode, with a small share of wider parts that watch the tails."""
+    core = StudentT(mode.point, mode.root, _degrees(mode))
+    return _guarded(Mixture.of((1.0, core)), guards)
+
+
+def draw(log_density: LogDensity, proposal: Mixture, size: int, rng: np.random.Generator) -> Sample:
+    """Draw from a proposal, and weigh the draws. `log_density` takes one point a row."""
+    points = proposal.draw(size, rng)
+    with np.errstate(all="ignore"):
+        log_target = log_density(points)
+    log_proposal = proposal.logpdf(points)
+    return Sample(points, log_target, log_proposal, proposal, smooth(log_target - log_proposal))
+
+
+def importance_sample(
+    log_density: LogDensity,
+    mode: Mode,
+    size: int,
+    rng: np.random.Generator,
+    guards: Sequence[StudentT] = (),
+) -> Sample:
+    """Draw around the mode; if the weights are uneven, learn a better proposal and draw again.
+
+    `guards` are proposals for regions that the mode knows nothing of, such as the prior where a
+    likelihood levels off. The caller must check `weights.passes(...)` on the result.
+    """
+    sample = draw(log_density, around(mode, guards), size, rng)
+    core = None
+    for _ in range(_ROUNDS):
+        weights = sample.weights
+        good = weights.ess > _GOOD_EFFICIENCY * size and weights.pareto_k < 0.5
+        if good or not np.isfinite(weights.ess):
+            break
+        core = _learn(core or _seeds(sample, mode, rng), sample)
+        sample = draw(log_density, _guarded(core, guards), size, rng)
+        if sample.weights.ess < 1.2 * weights.ess and sample.weights.passes(size / 5):
+            break
+    return sample
+
+
+def _degrees(mode: Mode) -> float:
+    """With fixed degrees of freedom, a t would fit a normal ever worse as the dimension grows."""
+    return 6.0 + 2 * len(mode.point)
+
+
+def _guarded(core: Mixture, guards: Sequence[StudentT]) -> Mixture:
+    wide = [
+        (share * _GUARD_SHARE, StudentT(part.center, 1.5 * part.root, 3.0))
+        for share, part in zip(core.shares, core.parts, strict=True)
+    ]
+    extra = [(_GUARD_SHARE / 2 / len(guards), guard) for guard in guards]
+    return Mixture.of(*zip(core.shares, core.parts, strict=True), *wide, *extra)
+
+
+def _seeds(sample: Sample, mode: Mode, rng: np.random.Generator) -> Mixture:
+    """Start as many parts as the draws can support, at the mode and at weighted draws."""
+    size = len(mode.point)
+    count = int(np.clip(len(sample.points) / (8 * size * (size + 3)), 1, 6))
+    centers = [mode.point, *sample.points[sample.weights.resample(count, rng)[1:]]]
+    return Mixture.of(*((1.0, StudentT(c, mode.root, _degrees(mode) / 2 + 2)) for c in centers))
+
+
+def _learn(core: Mixture, sample: Sample) -> Mixture:
+    # Capping stops a few heavy draws from capturing every part.
+    weights = np.minimum(sample.weights.values, 1 / np.sqrt(len(sample.points)))
+    for _ in range(6):
+        core = core.refit(sample.points, weights / weights.sum())
+    return core
