@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-_MOST_ROWS = 40
+MOST_ROWS = 60
 
 
 class AnalysisWarning(UserWarning):
@@ -53,7 +53,7 @@ class Printable:
     def __repr__(self) -> str:
         parts = [self.title]
         for caption, table in self.tables().items():
-            text = table.to_string(float_format=format_number, max_rows=_MOST_ROWS, na_rep="-")
+            text = table.to_string(float_format=format_number, max_rows=MOST_ROWS, na_rep="-")
             parts.append(f"{caption}\n{text}" if caption else text)
         notes = (
             textwrap.fill(note, 100, initial_indent="* ", subsequent_indent="  ")
@@ -65,6 +65,6 @@ class Printable:
         parts = [f"<p><strong>{html.escape(self.title)}</strong></p>"]
         for caption, table in self.tables().items():
             parts.append(f"<p>{html.escape(caption)}</p>" if caption else "")
-            parts.append(table.to_html(float_format=format_number, max_rows=_MOST_ROWS, na_rep="-"))
+            parts.append(table.to_html(float_format=format_number, max_rows=MOST_ROWS, na_rep="-"))
         notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes)
         return "\n".join([*parts, f"<ul>{notes}</ul>"])

@@ -117,3 +117,8 @@ def _without_overhead(function: Any) -> Callable[[Array], Any]:
     shared = [container.data for container in function.input_storage[1:]]
     compiled = function.vm.jit_fn
     return lambda position: compiled(position, *shared)
+
+
+def sample(model: pm.Model, **settings: Any) -> xr.DataTree:
+    """Draw from a model by NUTS, with the settings of `Sampler.run`."""
+    return Sampler(model).run(**settings)

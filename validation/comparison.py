@@ -1,0 +1,199 @@
+"""NUTS against exact answers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from rarebayes.closed_forms import checks, losses
+from rarebayes.closed_forms.checks import Seed
+from rarebayes.models.display import MOST_ROWS, Printable
+from rarebayes.models.progress import track
+from rarebayes.validation.claims import as_claim
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+LEAST_ESS, LARGEST_R_HAT, LARGEST_DIVERGENT_SHARE = 400, 1.01, 0.001
+_POWER = 0.9
+
+
+def compare(
+    subject: Any,
+    exact: Mapping[str, Any] | None = None,
+    *,
+    c: Any = (-1.0, 1.0),
+    quantiles: Any = (0.025, 0.5, 0.975),
+    false_alarm: float = 0.001,
+    idata: "xr.DataTree | None" = None,
+    random_seed: Seed = None,
+    **sampling: Any,
+) -> "Comparison":
+    """Run NUTS, and test whether it agrees with the exact answer.
+
+    Parameters
+    ----------
+    subject
+        A fit, or your own `pm.Model`.
+    exact
+        For each variable to check, its mean or its whole distribution: one of ours, or one of
+        SciPy's frozen distributions. A fit supplies its own.
+    c, quantiles
+        The Linex estimates and the quantiles to check, beside the mean and the variance.
+    false_alarm
+        The chance that any row fails when both answers are right.
+    idata
+        Draws that you already have, in place of a new run.
+    **sampling
+        `draws` (2,500), `tune`, `chains` and `target_accept`.
+    """
+    c = [losses.Linex(c=value).c for value in checks.finite("c", c).ravel()]
+    quantiles = checks.finite("quantiles", quantiles).ravel()
+    for name, values in (("quantiles", quantiles), ("false_alarm", false_alarm)):
+        checks.require(name, values, (values > 0) & (values < 1), "pass one between 0 and 1")
+    models = _models(subject, exact)
+    if idata is not None and len(models) > 1:
+        raise ValueError(f"idata has one model's draws, but {len(models)} are compared. Omit it.")
+    random_seed = getattr(subject, "random_seed", None) if random_seed is None else random_seed
+    rng, tables, divergent = np.random.default_rng(random_seed), [], []
+    for label, (model, claims) in track(models.items(), "Comparing with NUTS"):
+        from rarebayes.models.sampling import sample
+
+        tree = idata or sample(model, **{"draws": 2500} | sampling, random_seed=rng)
+        tables += [_rows(label, tree, name, claim, c, quantiles) for name, claim in claims.items()]
+        flags = tree["sample_stats"].get("diverging") if "sample_stats" in tree else None
+        divergent.append(0.0 if flags is None else float(flags.mean()))
+    return Comparison.of(pd.concat(tables), false_alarm, max(divergent), random_seed)
+
+
+def _models(subject: Any, exact: Any) -> dict[str, tuple[Any, dict[str, Any]]]:
+    if exact is None and hasattr(subject, "exact_models"):
+        models = subject.exact_models()
+    else:
+        model = subject if hasattr(subject, "free_RVs") else getattr(subject, "model", None)
+        if not hasattr(model, "free_RVs"):
+            raise TypeError(f"subject={subject!r:.80} cannot be used. Pass a fit or a pm.Model.")
+        if not (isinstance(exact, Mapping) and exact):
+            raise TypeError(f"exact={exact!r:.80} gives nothing to compare. Pass {{'lam': 2.31}}.")
+        models = {"": (model, exact)}
+    for model, claims in models.values():
+        known = [variable.name for variable in model.free_RVs + model.deterministics]
+        for name in claims:
+            checks.one_of("exact", name, known, "an unknown or a deterministic of the model")
+    return {
+        label: (model, {name: as_claim(name, claim) for name, claim in claims.items()})
+        for label, (model, claims) in models.items()
+    }
+
+
+def _rows(
+    label: str, tree: "xr.DataTree", name: str, claim: Any, c: Any, quantiles: Any
+) -> pd.DataFrame:
+    from rarebayes.validation.statistics import r_hat, statistics
+
+    draws = tree["posterior"][name].transpose("chain", "draw", ...)
+    shape, prefix = draws.shape[2:], f"{label}: {name}" if label else name
+    if claim.shape not in (shape, ()):
+        raise ValueError(
+            f"exact[{name!r}] has shape {claim.shape}, but the variable has shape {shape}. "
+            "Pass a value for each of its elements."
+        )
+    places = product(*(draws[dim].values for dim in draws.dims[2:]))
+    elements = [f"{prefix}[{', '.join(map(str, at))}]" if at else prefix for at in places]
+    found = [vars(statistic) for statistic in statistics(draws.values, claim, c, quantiles)]
+    table = {
+        column: np.stack([np.broadcast_to(row[column], shape).ravel() for row in found], 1).ravel()
+        for column in found[0]
+    }
+    table["r_hat"] = np.repeat(r_hat(draws.values), len(found))
+    index = pd.MultiIndex.from_arrays(
+        [np.repeat(elements, len(found)), table.pop("name")], names=["variable", "statistic"]
+    )
+    return pd.DataFrame(table, index=index)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison(Printable):
+    """The verdict of `compare`. A row fails if its |z| is above `threshold`."""
+
+    _table: pd.DataFrame
+    threshold: float
+    false_alarm: float
+    problems: tuple[str, ...]
+    random_seed: Seed
+
+    @classmethod
+    def of(
+        cls, table: pd.DataFrame, false_alarm: float, divergent: float, random_seed: Seed
+    ) -> "Comparison":
+        checked = (table["status"] == "checked").to_numpy()
+        threshold = float(-special.ndtri(false_alarm / (2 * checked.sum())))
+        verdicts = np.where(table["z"].abs() <= threshold, "agrees", "DIFFERS")
+        status = np.where(checked, verdicts, table.pop("status"))
+        detectable = (threshold + special.ndtri(_POWER)) * table["mcse"]
+        table = table.assign(detectable=detectable, status=status)
+        return cls(table, threshold, false_alarm, tuple(_problems(table, divergent)), random_seed)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each summary. `detectable` is the error that it would catch 9 times in 10."""
+        return self._table.copy()
+
+    @property
+    def passed(self) -> bool:
+        """Whether every checkable row agrees, and the sampling was good enough to tell."""
+        return not self.problems
+
+    @property
+    def title(self) -> str:
+        return f"NUTS against the exact answer: {'PASSED' if self.passed else 'FAILED'}"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"false_alarm": self.false_alarm, "random_seed": self.random_seed}
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        table = self._table.round({"z": 2, "ess": 0, "r_hat": 3})
+        errors = table[["mcse", "detectable"]].map(lambda value: float(f"{value:.2g}"))
+        table = table.assign(**errors)
+        if len(table) <= MOST_ROWS:
+            return {"": table}
+        order = np.argsort(-table["z"].abs().fillna(0).to_numpy(), kind="stable")
+        return {f"All {len(table):,} rows, the largest |z| first": table.iloc[order]}
+
+    @property
+    def notes(self) -> Sequence[str]:
+        table = self._table
+        means = table.xs("mean", level="statistic")
+        sds = (means["detectable"] / (means["mcse"] * np.sqrt(means["ess"]))).max()
+        skipped = int(table["status"].str.startswith("not").sum())
+        return [
+            *self.problems,
+            f"{len(table) - skipped:,} comparisons; the largest |z| is {table['z'].abs().max():.2f}. "
+            f"Above {self.threshold:.2f} a row fails, so right answers fail in at most "
+            f"{self.false_alarm:.2%} of runs."
+            + (f" {skipped:,} Linex rows cannot be checked by sampling." if skipped else ""),
+            f"An error in any mean of {sds:.2g} posterior standard deviations would be detected 9 "
+            "times in 10. The column `detectable` gives that smallest error for each row.",
+        ]
+
+
+def _problems(table: pd.DataFrame, divergent: float) -> Iterator[str]:
+    differing = table.index[table["status"] == "DIFFERS"]
+    if len(differing):
+        rows = checks.listing((f"{statistic} of {name}" for name, statistic in differing), 5)
+        yield f"NUTS and the exact answer differ in {rows}."
+    remedy = "so the comparison proves nothing. Raise draws or tune, or reparametrise the model"
+    if (ess := table["ess"].min()) < LEAST_ESS:
+        yield f"The least effective sample size is {ess:.0f}, below {LEAST_ESS}, {remedy}."
+    # R-hat is undefined for a constant, which needs none, and for one chain, which does.
+    r_hat = table["r_hat"].max()
+    if not r_hat <= LARGEST_R_HAT:
+        found = f"is {r_hat:.3f}, above {LARGEST_R_HAT}" if r_hat > 0 else "needs several chains"
+        yield f"R-hat {found}, {remedy}."
+    if divergent > LARGEST_DIVERGENT_SHARE:
+        yield f"{divergent:.2%} of the draws diverged, {remedy}."

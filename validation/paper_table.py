@@ -1,0 +1,124 @@
+"""Table 1 of Mehta and Aggarwal's paper, computed again.
+
+The paper does not give its simulated data. Each stratum's total count and estimate of the
+sensitivity level were fitted to its 40 printed cells, and are not unique.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from rarebayes.closed_forms import designs, is_density
+from rarebayes.closed_forms.rate import RatePosterior
+from rarebayes.closed_forms.survey.robustness import PAPER_C, PAPER_DELTAS, plug_in_by_c
+from rarebayes.models.display import Printable
+from rarebayes.models.survey.robustness import prior_label
+
+PEOPLE = 1000
+FITTED_TOTALS = np.array([239, 559, 1002, 273])
+FITTED_SENSITIVITY = np.array([0.6868132, 0.1959269, 0.0056818, 0.0143863])
+DESIGN = designs.OptionalUnrelated(
+    p_a=[0.2, 0.35, 0.5, 0.65], pi_a=0.00004, p_b=[0.65, 0.5, 0.35, 0.2], pi_b=0.25
+)
+
+# As printed, times 1e8: a line for each stratum and prior, with c from −1 to 1.
+_PRINTED = """
+ 48364  48357  48350  48344  48337  48337  48330  48324  48317  48310
+ 48366   4835  48352  48346  48339  48339  48332  48326  48319  48312
+ 48406  48399  48393  48386  48380  48379  48373  48366  48359  48353
+ 48418  48411  48405  48398  48392  48391  48385  48378  48371  48365
+ 63557  63549  63541  63533  63525  63524  63517  63509  63501  63493
+ 63558  63550  63542  63534  63527  63526  63518  63510  63502  63494
+ 63580  63571  63563  63555  63548  63547  63539  63531  63523  63515
+ 63585  63577  63569  63561  63553  63553  63545  63537  63529  63521
+100524 100512 100499 100486 100474 100473 100461 100449 100436 100424
+100525 100513 100500 100484 100476 100475 100463 100450 100438 100425
+100527 100514 100502 100489 100477 100476 100464 100452 100439 100427
+100528 100516 100503 100491 100479 100478 100466 100453 100441 100428
+ 27505  27501  27498  27494  27491  27491  27487  27484  27481  27477
+ 27506  27502  27499  27495  27492  27492  27488  27485  27480  27478
+ 27525  27521  27518  27515  27511  27511  27508  27504  27501  27497
+ 27530  27527  27523  27520  27517  27516  27513  27510  27506  27503
+"""
+
+
+def table1() -> "Table1":
+    """Compute the paper's Table 1 from the fitted inputs, and set it beside the printed one.
+
+    Two of its four priors are not densities. They are evaluated here, as the paper did, and
+    refused everywhere else.
+    """
+    computed = [
+        plug_in_by_c(
+            RatePosterior(FITTED_TOTALS, PEOPLE, 1.0, 1.0, delta3, delta4),
+            np.array(PAPER_C),
+            PEOPLE,
+            FITTED_SENSITIVITY,
+            DESIGN,
+        )
+        for delta3, delta4 in PAPER_DELTAS
+    ]
+    priors = [
+        prior_label(delta3, delta4, bool(is_density(alpha=1, delta3=delta3, delta4=delta4)))
+        for delta3, delta4 in PAPER_DELTAS
+    ]
+    index = pd.MultiIndex.from_product(
+        [[1, 2, 3, 4], priors, PAPER_C], names=["stratum", "prior", "c"]
+    )
+    cells = {
+        "computed": np.transpose(computed, (2, 0, 1)).ravel(),
+        "printed": np.array(_PRINTED.split(), dtype=float) / 1e8,
+    }
+    return Table1(pd.DataFrame(cells, index=index))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Table1(Printable):
+    """The paper's plug-in prevalences, by stratum, Linex c and prior."""
+
+    _cells: pd.DataFrame
+
+    @property
+    def cells(self) -> pd.DataFrame:
+        """A row for each cell: computed, printed, and whether they match to eight decimals."""
+        gap = (self._cells["computed"].round(8) - self._cells["printed"]).abs()
+        return self._cells.assign(matches=gap < 1e-12)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The computed values, laid out as in the paper."""
+        return self._cells["computed"].unstack("prior")
+
+    @property
+    def matched(self) -> int:
+        """The number of cells that match the printed table."""
+        return int(self.cells["matches"].sum())
+
+    @property
+    def misprints(self) -> pd.DataFrame:
+        """The cells that do not."""
+        return self._cells[~self.cells["matches"]]
+
+    @property
+    def title(self) -> str:
+        return (
+            f"Table 1 of Mehta and Aggarwal: {self.matched} of {len(self._cells)} cells match the "
+            "printed ones to eight decimals"
+        )
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        eight_decimals = "{:.8f}".format
+        return {
+            "Plug-in prevalence, by (delta3, delta4)": self.table.map(eight_decimals),
+            "Misprints": self.misprints.map(eight_decimals),
+        }
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            "The paper does not give its simulated data. Each stratum's total count and "
+            "sensitivity level were fitted to its 40 printed cells, and are not unique.",
+            "At alpha = 1, two of the priors turn negative in the right tail. They are evaluated "
+            "only to reproduce this table.",
+        ]
