@@ -13,7 +13,7 @@ from rarebayes.closed_forms import checks
 from rarebayes.closed_forms.kclass.region import require_density
 from rarebayes.closed_forms.records import Record, frozen
 
-__all__ = ["Beta", "Gamma", "KClass", "Prior"]
+__all__ = ["Beta", "Conjugate", "Gamma", "KClass", "MvNormal", "Normal", "Prior"]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -77,3 +77,73 @@ class KClass(Prior):
             alpha=checks.positive, beta=checks.positive, delta3=checks.finite, delta4=checks.finite
         )
         require_density(self.alpha, self.delta3, self.delta4)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Normal(Prior):
+    """A normal prior on the canonical parameter θ, or on each coefficient independently."""
+
+    mu: Any
+    sigma: Any
+
+    def __post_init__(self) -> None:
+        self._check(mu=checks.finite, sigma=checks.positive)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class MvNormal(Prior):
+    """A normal prior on coefficients, in which every pair has the correlation `rho`.
+
+    `mu` and `sigma` are each one value for all coefficients, or one value for each.
+    """
+
+    mu: Any
+    sigma: Any
+    rho: Any
+
+    def __post_init__(self) -> None:
+        self._check(mu=checks.finite, sigma=checks.positive, rho=checks.finite)
+        checks.scalar("rho", np.asarray(self.rho))
+        shapes = {np.shape(self.mu), np.shape(self.sigma)} - {()}
+        if len(shapes) > 1 or any(len(shape) > 1 for shape in shapes):
+            raise ValueError(
+                f"mu has shape {np.shape(self.mu)} and sigma has shape {np.shape(self.sigma)}. "
+                "Pass for each a number, or a list with one value for each coefficient."
+            )
+        require_correlation(self.rho, max(np.size(self.mu), np.size(self.sigma)))
+
+    def covariance(self, size: int | None = None) -> checks.Array:
+        """Return the covariance matrix of `size` coefficients; by default, as many as listed."""
+        size = size or max(np.size(self.mu), np.size(self.sigma))
+        require_correlation(self.rho, size)
+        sigma = np.broadcast_to(self.sigma, size)
+        return np.outer(sigma, sigma) * np.where(np.eye(size), 1, self.rho)
+
+
+def require_correlation(rho: Any, size: int) -> None:
+    """Refuse a correlation that `size` coefficients cannot all share."""
+    least = -1 / max(size - 1, 1)
+    rule = f"a correlation common to {max(size, 2)} coefficients lies above {least:.6g} and below 1"
+    checks.require("rho", rho, (rho > least) & (rho < 1), rule)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Conjugate(Prior):
+    """Density proportional to exp(−xi2 θ² + xi1 θ − xi0 A(θ)), with A that of the data's family.
+
+    For Poisson counts A is exp(θ): Gamma(alpha, beta) on the rate is (0, alpha, beta), and
+    Normal(mu, sigma) on θ is (1/(2 sigma²), mu/sigma², 0). An improper prior is accepted where
+    the posterior exists.
+    """
+
+    xi2: Any
+    xi1: Any
+    xi0: Any
+
+    def __post_init__(self) -> None:
+        self._check(xi2=checks.non_negative, xi1=checks.finite, xi0=checks.non_negative)
+
+    @property
+    def is_proper(self) -> bool:
+        """Whether the prior has a finite total mass, for Poisson counts."""
+        return bool(np.all((self.xi2 > 0) | ((self.xi1 > 0) & (self.xi0 > 0))))

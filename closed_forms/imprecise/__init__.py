@@ -1,0 +1,1 @@
+"""Sets of priors, the search over them, and the three-parameter family."""

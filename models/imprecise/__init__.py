@@ -1,0 +1,1 @@
+"""Bounds over sets of priors."""
