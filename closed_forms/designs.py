@@ -6,7 +6,7 @@ In a fit, a design's value may be a number, a mapping by stratum or a column nam
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -238,7 +238,7 @@ class OptionalUnrelated(Design):
 class UnknownDesign(Design):
     """A one-question design whose yes rates are linear in a second proportion, named `unknown`."""
 
-    unknown: ClassVar[str]
+    unknown = ""
 
     def yes_rates(self, unknown: Any) -> tuple[Any, Any]:
         """Return P(yes | no trait) and P(yes | trait) at this value of the unknown."""

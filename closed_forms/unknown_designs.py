@@ -5,7 +5,7 @@ The groups are simply the rows that have different probabilities: give a column 
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +22,7 @@ _ROUNDING = 1e-12
 class UnknownUnrelated(designs.UnknownDesign):
     """The real question has probability `p`; the other one's yes rate, "unrelated", is unknown."""
 
-    unknown: ClassVar[str] = "unrelated"
+    unknown = "unrelated"
     p: Any
 
     def _yes_rates(self, unknown: Any) -> tuple[Any, Any]:
@@ -37,7 +37,7 @@ class LieDetector(designs.UnknownDesign):
     with probability `p`.
     """
 
-    unknown: ClassVar[str] = "honesty"
+    unknown = "honesty"
     p: Any
 
     def _yes_rates(self, unknown: Any) -> tuple[Any, Any]:
@@ -53,7 +53,7 @@ class CheatingDetection(designs.UnknownDesign):
     the population's is known only to lie in a range.
     """
 
-    unknown: ClassVar[str] = "cheaters"
+    unknown = "cheaters"
     yes: Any
     no: Any = 0.0
 

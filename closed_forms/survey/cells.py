@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
@@ -36,6 +37,14 @@ class Cells:
     def classical(self) -> Array:
         """Return the classical estimate of each stratum's prevalence."""
         raise NotImplementedError
+
+    def classical_estimates(self) -> list[Array]:
+        """Return that estimate, and then that of any second proportion."""
+        return [self.classical()]
+
+    def scaled(self, factor: Any) -> Self:
+        """Multiply each cell's counts by a factor."""
+        return dataclasses.replace(self, n=self.n * factor, yes=self.yes * factor)
 
 
 @dataclass(frozen=True)
@@ -79,6 +88,13 @@ class OptionalCells(Cells):
 
     def classical(self) -> Array:
         return self.main_question(self.first_question.classical()).classical()
+
+    def classical_estimates(self) -> list[Array]:
+        return [self.classical(), self.first_question.classical()]
+
+    def scaled(self, factor: Any) -> Self:
+        more = {"sensitive": self.sensitive * factor, "both": self.both * factor}
+        return dataclasses.replace(super().scaled(factor), **more)
 
     def terms(self) -> Terms:
         prevalence, sensitivity = np.reshape([0.0, 1.0], (2, 1, 1)), np.reshape([0.0, 1.0], (2, 1))

@@ -49,15 +49,22 @@ class Sample:
             return weighted
         return _sums(self.cluster, self.people[:, None] * weighted, len(self.unit_stratum))
 
+    def size_powers(self, power: int) -> Array:
+        """Sum a power of the units' total weights over each stratum."""
+        size = self.unit_totals(np.ones((len(self.weight), 1)))[:, 0]
+        return np.bincount(self.unit_stratum, self.copies * size**power, len(self.fraction))
+
     @property
     def degrees_of_freedom(self) -> float:
         """Units less strata, or Satterthwaite's smaller number where a few units dominate."""
-        size = self.unit_totals(np.ones((len(self.weight), 1)))[:, 0]
-        size, free = size / size.max(), np.maximum(self.units - 1, 1)
-        squares, fourths = (
-            np.bincount(self.unit_stratum, self.copies * size**power, len(free)) for power in (2, 4)
-        )
-        return max(float(squares.sum() ** 2 / np.sum(fourths * self.units / free)), 1.0)
+        fourths = self.size_powers(4) * self.units / np.maximum(self.units - 1, 1)
+        return max(float(self.size_powers(2).sum() ** 2 / fourths.sum()), 1.0)
+
+    @property
+    def strata_freedom(self) -> Array:
+        """The same for each stratum alone."""
+        fourths = np.maximum(self.size_powers(4) * self.units, 1e-300)
+        return self.size_powers(2) ** 2 * np.maximum(self.units - 1, 0) / fourths
 
 
 def total_covariance(sample: Sample, scores: Array, noise: Array | None = None) -> Array:

@@ -30,6 +30,7 @@ def data_notes(survey: Tally) -> Iterator[str]:
             "There is no population row. For one, pass sizes: a column or a mapping with each "
             "stratum's size in the population."
         )
+    yield from survey.sampling_notes
 
 
 def contradictions(survey: Tally, *, main_question: bool = True) -> list[str]:
@@ -68,9 +69,10 @@ def _describe(found: Conflict, what: str, place: str, labels: Sequence = ()) -> 
         yes, n, limit = found.yes[failing[0]], found.n[failing[0]], found.limit[failing[0]]
         names = checks.listing(labels[index] for index in failing) if len(labels) else ""
         example = ". In the clearest case," if len(failing) > 1 else ":"
+        counts = f"{yes:,.0f} yeses in {n:,.0f}"
         yield (
             f"The data contradict the design {place.format(names)}{example} {what} have "
-            f"{yes:,.0f} yeses in {n:,.0f} ({yes / n:.1%}), but the design implies a rate of "
+            f"{counts if n % 1 == 0 else f'the weight of {counts}'} ({yes / n:.1%}), but the design implies a rate of "
             f"{'at least' if yes < n * limit else 'at most'} {limit:.1%} "
             f"(p = {found.p_value[failing[0]]:.1g}). Check the design's probabilities and the "
             "coding. If they are right, some people ignored the instructions, and the estimates "

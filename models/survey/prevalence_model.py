@@ -8,11 +8,11 @@ import pytensor.tensor as pt
 from scipy import special
 
 from rarebayes import custom_dists
-from rarebayes.closed_forms import designs
+from rarebayes.closed_forms import designs, priors
 from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.survey.cells import BinaryCells, Cells, OptionalCells
 from rarebayes.closed_forms.survey.population import effective_sample
-from rarebayes.models.survey.model_data import count_data, design_data
+from rarebayes.models.survey.model_data import count_data, design_data, index_data
 
 if TYPE_CHECKING:
     from rarebayes.models.survey.prevalence import PrevalenceFit
@@ -27,7 +27,7 @@ def prevalence_model(fit: "PrevalenceFit") -> pm.Model:
         if fit.spread is None:
             prevalence = custom_dists.from_prior("prevalence", fit.prior, upper=1, dims="stratum")
         else:
-            prevalence = _pooled_prevalence(fit)
+            prevalence = pooled_prevalence(fit.prior, fit.spread, cells)
         if isinstance(cells, OptionalCells):
             prior: Any = fit.sensitivity_prior
             sensitivity = custom_dists.from_prior("sensitivity", prior, upper=1, dims="stratum")
@@ -41,15 +41,15 @@ def prevalence_model(fit: "PrevalenceFit") -> pm.Model:
     return model
 
 
-def _pooled_prevalence(fit: "PrevalenceFit") -> Any:
+def pooled_prevalence(prior: priors.Prior, scale: float, cells: Cells) -> Any:
     """Logits ~ Normal(level, spread), each standardised by its approximate conditional posterior.
 
     That is the non-centred form for a weak stratum and the centred one for a strong stratum, so
     NUTS meets a funnel in neither. The model is the same whatever the approximation.
     """
-    level = pm.math.logit(custom_dists.from_prior("level", fit.prior, upper=1))
-    spread = pm.HalfNormal("spread", fit.spread)
-    centre, information = _normal_approximation(fit.survey.cells)
+    level = pm.math.logit(custom_dists.from_prior("level", prior, upper=1))
+    spread = pm.HalfNormal("spread", scale)
+    centre, information = _normal_approximation(cells)
     gap = level - pm.Data("logit_estimate", centre, dims="stratum")
     precision = pm.Data("logit_information", information, dims="stratum")
     stretch = pt.sqrt(1 + spread**2 * precision)
@@ -73,7 +73,7 @@ def _normal_approximation(cells: Cells) -> tuple[Array, Array]:
 def _observe_answers(cells: BinaryCells, prevalence: Any) -> None:
     custom_dists.RandomizedResponse(
         "answer",
-        prevalence=prevalence[count_data("cell_stratum", cells.stratum)],
+        prevalence=prevalence[index_data("cell_stratum", cells.stratum)],
         design=designs.Custom(
             yes_if_not=pm.Data("yes_if_not", cells.if_not),
             yes_if_trait=pm.Data("yes_if_trait", cells.if_trait),
@@ -86,7 +86,7 @@ def _observe_answers(cells: BinaryCells, prevalence: Any) -> None:
 def _observe_totals(cells: OptionalCells, prevalence: Any, sensitivity: Any) -> None:
     chosen = ~cells.linked
     if chosen.any():
-        stratum = count_data("cell_stratum", cells.stratum[chosen])
+        stratum = index_data("cell_stratum", cells.stratum[chosen])
         custom_dists.OptionalResponse(
             "answer",
             prevalence=prevalence[stratum],
@@ -102,7 +102,7 @@ def _observe_pairs(cells: OptionalCells, prevalence: Any, sensitivity: Any) -> N
     chosen = cells.linked
     if not chosen.any():
         return
-    stratum = count_data("table_stratum", cells.stratum[chosen])
+    stratum = index_data("table_stratum", cells.stratum[chosen])
     design, n = design_data(cells.design, chosen, "table_"), count_data("table_n", cells.n[chosen])
     level, first = sensitivity[stratum], design.first_question
     said_yes = custom_dists.RandomizedResponse(

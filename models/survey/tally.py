@@ -1,6 +1,6 @@
 """From a table of people or of counts to the cells that the mathematics needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,21 +11,31 @@ from rarebayes.closed_forms import checks, designs
 from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.numerics import distinct_rows
 from rarebayes.closed_forms.survey.cells import BinaryCells, Cells, OptionalCells
+from rarebayes.closed_forms.survey.covariance import Sample
+from rarebayes.closed_forms.survey.unknown import UnknownCells
+from rarebayes.closed_forms.survey.weighting import Weighting, effective_cells
+from rarebayes.closed_forms.unknown_designs import unknown_of
 from rarebayes.models import columns
+from rarebayes.models.survey.complex_sample import Sampling
 from rarebayes.models.survey.rows import (
     Strata,
     by_row,
     design_by_row,
     population_shares,
+    yes_ends_by_row,
     yes_rates_by_row,
 )
 
-_DESIGNS = (designs.BinaryDesign, designs.OptionalUnrelated, designs.ByGroup)
+_DESIGNS = (designs.BinaryDesign, designs.UnknownDesign, designs.OptionalUnrelated, designs.ByGroup)
+_SIMPLE = Sampling()
 
 
 @dataclass(frozen=True)
 class Tally:
-    """A survey's counts. `missing` is by stratum; `unplaced` people have no stratum either."""
+    """A survey's counts. `missing` is by stratum; `unplaced` people have no stratum either.
+
+    `n` is the number of people who answered. In a complex sample the cells hold effective counts.
+    """
 
     labels: pd.Index
     is_stratified: bool
@@ -34,10 +44,10 @@ class Tally:
     missing: Array
     unplaced: int
     replicates: Array
-
-    @property
-    def n(self) -> Array:
-        return self.cells.total(self.cells.n)
+    n: Array
+    sampling: Sampling = _SIMPLE
+    weighting: Weighting | None = None
+    sampling_notes: tuple[str, ...] = ()
 
     @property
     def n_missing(self) -> int:
@@ -55,6 +65,7 @@ def tally(
     sizes: Any,
     codes: Any,
     replicates: Any = 1,
+    sampling: Sampling = _SIMPLE,
 ) -> tuple[Tally, Strata]:
     """Check and count a survey. A person counts as missing unless every answer is present."""
     checks.instance("design", design, _DESIGNS, "a design such as designs.Warner(p=0.7)")
@@ -76,13 +87,37 @@ def tally(
     if not rows.any():
         raise ValueError(f"answer={answer!r} has no answers in it. Pass a column with answers.")
     counted = {argument: values[rows] for argument, values in said.items()}
-    cells = _cells(table, groups, design, rows, people[rows], **counted)
+    sample = sampling.read(table, groups, rows, people[rows]) if sampling else None
+    weight = 1.0 if sample is None else sample.weight
+    cells, cell = _cells(table, groups, design, rows, people[rows], weight, **counted)
     placed = groups.codes >= 0
     missing = np.bincount(groups.codes[placed], (people * ~answered)[placed], len(groups))
     shares = population_shares(table, groups, sizes)
     unplaced = int(people[~placed].sum())
-    survey = Tally(groups.labels, strata is not None, cells, shares, missing, unplaced, repeats)
+    used = np.bincount(groups.codes[rows], people[rows], len(groups))
+    is_stratified = strata is not None
+    survey = Tally(groups.labels, is_stratified, cells, shares, missing, unplaced, repeats, used)
+    if sample is not None:
+        survey = _weighted(survey, sampling, sample, cell, _outcomes(people[rows], **counted))
     return survey, groups
+
+
+def _weighted(
+    survey: Tally, sampling: Sampling, sample: Sample, cell: Array, outcomes: Array
+) -> Tally:
+    """Turn weighted counts into effective ones. Without sizes, weights give the strata's shares."""
+    cells, known = survey.cells, survey.shares
+    shares = cells.total(cells.n) / cells.n.sum() if known is None else known
+    cells, weighting = effective_cells(cells, sample, cell, outcomes, shares, known is not None)
+    has_shares = survey.is_stratified and (known is not None or sampling.weights is not None)
+    return replace(
+        survey,
+        cells=cells,
+        shares=shares if has_shares else None,
+        sampling=sampling,
+        weighting=weighting,
+        sampling_notes=tuple(sampling.notes(sample, cells.strata)),
+    )
 
 
 def _questions(design: designs.Design, answer: Any, sensitive: Any) -> dict[str, Any]:
@@ -132,19 +167,39 @@ def _cells(
     design: designs.Design,
     rows: Array,
     people: Array,
+    weight: Any,
     answer: Array,
     sensitive: Array | None = None,
-) -> Cells:
+) -> tuple[Cells, Array]:
+    """Return the cells, with weighted counts, and the cell of each row."""
     stratum, linked = strata.codes[rows], people == 1
     if isinstance(design, designs.OptionalUnrelated):
         keys = [*design_by_row(table, strata, design, rows).parameters.values(), linked]
+    elif unknown_of(design):
+        keys = list(yes_ends_by_row(table, strata, design, rows).reshape(4, -1))
     else:
         keys = list(yes_rates_by_row(table, strata, design, rows))
     first, cell = distinct_rows(stratum, *(key for key in keys if key.min() != key.max()))
-    counts = stratum[first], len(strata), np.bincount(cell, people), np.bincount(cell, answer)
+
+    def total(values: Array) -> Array:
+        return np.bincount(cell, values * weight)
+
+    counts, keys = (
+        (stratum[first], len(strata), total(people), total(answer)),
+        [k[first] for k in keys],
+    )
+    if unknown_of(design):
+        return UnknownCells(*counts, np.reshape(keys, (2, 2, -1))), cell
     if sensitive is None:
-        return BinaryCells(*counts, keys[0][first], keys[1][first])
-    values = {name: key[first] for name, key in zip(design.parameters, keys, strict=False)}
-    both = np.bincount(cell, answer * sensitive * linked)
-    by_cell = designs.OptionalUnrelated(**values)
-    return OptionalCells(*counts, by_cell, np.bincount(cell, sensitive), both, linked[first])
+        return BinaryCells(*counts, *keys), cell
+    by_cell = designs.OptionalUnrelated(**dict(zip(design.parameters, keys, strict=False)))
+    both = total(answer * sensitive * linked)
+    return OptionalCells(*counts, by_cell, total(sensitive), both, keys[-1]), cell
+
+
+def _outcomes(people: Array, answer: Array, sensitive: Array | None = None) -> Array:
+    """Return each row's count of each outcome, in the order of its cell's terms."""
+    if sensitive is None:
+        return np.column_stack([answer, people - answer])
+    totals = np.array([sensitive, people - sensitive, answer, people - answer])
+    return np.where(people == 1, totals[[0, 0, 1, 1]] * totals[[2, 3, 2, 3]], totals).T

@@ -1,0 +1,106 @@
+"""Each answer's pull on the estimates: one step of Fisher scoring, for any kind of cells."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.designs import blend
+from rarebayes.closed_forms.survey.cells import Cells
+
+
+@dataclass(frozen=True)
+class Linearised:
+    """Estimates as (stratum, variable): prevalence first, then any second proportion.
+
+    They can leave [0, 1]. A stratum's error is about the mean `influence` of its people, which is
+    laid out as (cell, outcome, variable). `chance` is as (cell, outcome, trait 0 or 1).
+    """
+
+    cells: Cells
+    count: Array
+    chance: Array
+    start: Array
+    estimate: Array
+    influence: Array
+    leverage: Array
+
+    def average(self, values: Array) -> Array:
+        """Average values, as (cell, variable), over each stratum's people; 0 if it has none."""
+        return np.nan_to_num(np.column_stack([self.cells.average(each) for each in values.T]))
+
+    def moment(self, power: int) -> Array:
+        """Return the mean power of the influence over the answers given."""
+        totals = np.einsum("co,cov->cv", self.count, self.influence**power)
+        return self.average(totals / self.cells.n[:, None])
+
+    def variances(self) -> tuple[Array, Array]:
+        """Return each cell's variance of the influence: in all, and given the person's trait."""
+        prevalence = self.start[self.cells.stratum, :1]
+        mean, square = (np.einsum("cot,cov->tcv", self.chance, self.influence**k) for k in (1, 2))
+        whole = blend(*square, prevalence) - blend(*mean, prevalence) ** 2
+        return np.maximum(whole, 0), np.maximum(blend(*(square - mean**2), prevalence), 0)
+
+    def standard_error(self) -> Array:
+        """Return the sandwich estimate. A group that fixes its own rate divides by n − 1."""
+        n, squares = self.cells.n, np.einsum("co,cov->cv", self.count, self.influence**2)
+        free = n - self.leverage
+        with np.errstate(divide="ignore", invalid="ignore"):
+            corrected = squares / np.where(free > 1e-9 * n, free, np.nan)[:, None]
+            mean = np.column_stack([self.cells.average(each) for each in corrected.T])
+            return np.sqrt(mean / self.cells.total(n)[:, None])
+
+
+def linearise(cells: Cells, start: Any) -> Linearised:
+    """Step from `start`, strictly inside (0, 1). The cells must be in the order of their strata.
+
+    Where there are no more yes rates than unknowns, the step lands on the moment estimate of
+    prevalence from anywhere.
+    """
+    terms, stratum = cells.terms(), cells.stratum
+    count = terms.count.reshape(len(stratum), -1)
+    ends = terms.ends.reshape(*count.shape, 2, -1)
+    start = np.broadcast_to(start, (cells.strata, ends.shape[-1]))
+    prevalence, other = start[stratum, :1], start[stratum, -1][:, None, None]
+    chance = blend(ends[..., 0], ends[..., -1], other)
+    by_other = blend(*np.moveaxis(ends[..., -1] - ends[..., 0], -1, 0), prevalence)
+    slope = np.stack([chance[..., 1] - chance[..., 0], by_other][: start.shape[1]], axis=-1)
+    probability = blend(chance[..., 0], chance[..., 1], prevalence)
+    score = slope / np.where(probability > 0, probability, 1)[..., None]
+    information = np.einsum("cov,cow->cvw", score, slope)
+    people = np.maximum(cells.total(cells.n), 1e-300)
+    share = cells.n / people[stratum]
+    inverse = _inverse(_by_stratum(cells, share[:, None, None] * information))[stratum]
+    pull, hat = np.einsum("cvw,cow->cov", inverse, score), inverse @ information
+    step = _by_stratum(cells, np.einsum("co,cov->cv", count / people[stratum, None], pull))
+    answers_each = count.sum(axis=1) / cells.n
+    fitted = np.einsum("cvw,cw->cv", hat, step[stratum]) / answers_each[:, None]
+    estimate = np.where(cells.total(cells.n)[:, None] > 0, start + step, np.nan)
+    leverage = share * np.einsum("cvv->c", hat)
+    return Linearised(cells, count, chance, start, estimate, pull - fitted[:, None], leverage)
+
+
+def linearise_at_estimate(cells: Cells) -> Linearised:
+    """Step from the classical estimates, moved just inside (0, 1)."""
+    found = np.column_stack(cells.classical_estimates())
+    return linearise(cells, inside(found, cells.total(cells.n)[:, None]))
+
+
+def inside(estimate: Array, n: Any) -> Array:
+    """Keep estimates half a person away from 0 and 1."""
+    margin = np.maximum(0.5 / (n + 1), 1e-12)
+    return np.clip(np.nan_to_num(estimate, nan=0.5), margin, 1 - margin)
+
+
+def _by_stratum(cells: Cells, values: Array) -> Array:
+    flat = values.reshape(len(values), -1)
+    return np.column_stack([cells.total(each) for each in flat.T]).reshape(-1, *values.shape[1:])
+
+
+def _inverse(information: Array) -> Array:
+    """Invert as correlations, leaving out a proportion about which the answers say nothing."""
+    diagonal = np.einsum("hvv->hv", information)
+    scale = np.where(diagonal > 0, diagonal, np.inf) ** -0.5
+    outer = scale[:, :, None] * scale[:, None, :]
+    return np.linalg.pinv(information * outer, rcond=1e-14, hermitian=True) * outer

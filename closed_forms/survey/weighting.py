@@ -1,0 +1,155 @@
+"""A complex sample as the simple random sample that says as much.
+
+The weighted counts keep the design's likelihood, which matters near a prevalence of 0. They are
+scaled until its variance is the design-based one, as Korn and Graubard do for a plain proportion.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rarebayes.closed_forms.checks import MAX_COUNT, Array
+from rarebayes.closed_forms.numerics import distinct_rows
+from rarebayes.closed_forms.survey.cells import Cells
+from rarebayes.closed_forms.survey.covariance import Sample, covariance_roots, widening
+from rarebayes.closed_forms.survey.influence import linearise_at_estimate
+
+# A measured design effect below the expected one is believed half-way at this much evidence.
+_EVIDENCE_NEEDED = 10
+
+
+@dataclass(frozen=True)
+class Weighting:
+    """Arrays with an entry for each stratum, and a last one for the population.
+
+    `kish` is the sample size that the weights alone leave, and `inflation` the further factor on
+    the variance that the intervals use. `estimate` and `standard_error` are the textbook ones.
+    """
+
+    kish: Array
+    inflation: Array
+    estimate: Array
+    standard_error: Array
+
+    @property
+    def effective_n(self) -> Array:
+        return self.kish / self.inflation
+
+
+def effective_cells[Kind: Cells](
+    cells: Kind, sample: Sample, cell: Array, outcomes: Array, shares: Array, are_shares_known: bool
+) -> tuple[Kind, Weighting]:
+    """Scale `cells`, which hold weighted counts, to each stratum's effective sample size.
+
+    Each row of `sample` lies in `cell`, and has `outcomes`: its counts in the order of the terms.
+    """
+    answers = _Answers(cells, sample, cell, outcomes, shares)
+    variance, inflation, correlation = answers.population(are_shares_known)
+    by_stratum, strata_inflation = answers.strata(correlation)
+    if cells.strata == 1:
+        strata_inflation = np.array([inflation])
+    kish = np.append(answers.kish, 1 / np.sum(shares**2 / np.maximum(answers.kish, 1)))
+    weighting = Weighting(
+        kish,
+        np.maximum(np.append(strata_inflation, inflation), np.maximum(kish, 1) / MAX_COUNT),
+        np.append(answers.linear.estimate[:, 0], answers.overall[0]),
+        np.sqrt(np.append(by_stratum, variance)),
+    )
+    stratum = cells.stratum
+    return cells.scaled(weighting.effective_n[stratum] / answers.total[stratum]), weighting
+
+
+class _Answers:
+    """The sample with a row for each distinct answer, and weights that total 1 in each stratum."""
+
+    def __init__(
+        self, cells: Cells, sample: Sample, cell: Array, outcomes: Array, shares: Array
+    ) -> None:
+        self.shares, self.total = shares, cells.total(cells.n)
+        squares = np.bincount(cells.stratum[cell], sample.people * sample.weight**2, cells.strata)
+        self.kish = self.total**2 / np.where(squares > 0, squares, 1)
+        self.linear = linearise_at_estimate(
+            cells.scaled(self.kish[cells.stratum] / self.total[cells.stratum])
+        )
+        self.overall = shares @ np.nan_to_num(self.linear.estimate)
+        row, outcome = np.nonzero(outcomes)
+        self.stratum = cells.stratum[cell[row]]
+        self.sample = Sample(
+            sample.weight[row] / self.total[self.stratum],
+            outcomes[row, outcome],
+            sample.stratum[row],
+            None if sample.cluster is None else sample.cluster[row],
+            sample.fraction,
+        )
+        self.influence = self.linear.influence[cell[row], outcome]
+        whole, noise = self.linear.variances()
+        answers_each = self.linear.count.sum(axis=1) / self.linear.cells.n
+        self.noise = np.sqrt(noise / answers_each[:, None])[cell[row]]
+        # What a simple random sample at the same sampling fraction would have.
+        removable = 1 - _ratio(self.linear.average(noise), self.linear.average(whole), 1)
+        self.baseline = 1 - sample.fraction[:, None] * removable * (sample.cluster is None)
+
+    def _total(self, values: Array) -> Array:
+        return np.bincount(self.stratum, self.sample.people * values, len(self.total))
+
+    def population(self, are_shares_known: bool) -> tuple[float, float, Array]:
+        """Return the variance of prevalence, the inflation, and the correlation within clusters."""
+        weight = self.sample.weight * self.shares[self.stratum]
+        sample = dataclasses.replace(self.sample, weight=weight)
+        gap = np.nan_to_num(self.linear.estimate - self.overall)
+        # A known share adds no error, but a stratum with one unit has nothing else to go by.
+        counts = (sample.units[sample.stratum] < 2) | (not are_shares_known)
+        scores = self.influence + gap[self.stratum] * counts[:, None]
+        variance = np.sum(covariance_roots(sample, scores, self.noise)[0] ** 2, axis=0)
+        part = self.shares**2 / np.maximum(self.kish, 1)
+        kish, part = 1 / part.sum(), part / part.sum()
+        spread = part @ (self.linear.moment(2) + gap**2)
+        baseline, freedom = part @ self.baseline, sample.degrees_of_freedom
+        measured = _ratio(variance * (kish - 1), spread, baseline)
+        squares, fourths = (sample.people @ weight**power for power in (2, 4))
+        kurtosis = _ratio(part @ self.linear.moment(4), spread**2, np.inf)
+        evidence = np.minimum(freedom, squares**2 / fourths / np.maximum(kurtosis, 1))
+        inflation = _settle(measured, baseline, evidence).max() * _few_units(freedom, kish)
+        extra_mates = sample.size_powers(2).sum() / squares - 1
+        correlation = np.maximum(measured - baseline, 0) / extra_mates if extra_mates > 1e-9 else 0
+        return float(variance[0]), float(inflation), np.asarray(correlation)
+
+    def strata(self, correlation: Array) -> tuple[Array, Array]:
+        """Return each stratum's variance and inflation; few clusters borrow from the others."""
+        sample, size = self.sample, len(self.total)
+        cluster = None if sample.cluster is None else distinct_rows(self.stratum, sample.cluster)[1]
+        fraction = np.broadcast_to(sample.fraction, size)
+        within = Sample(sample.weight, sample.people, self.stratum, cluster, fraction)
+        roots, owner = covariance_roots(within, self.influence, self.noise)
+        variance = np.column_stack([np.bincount(owner, root**2, size) for root in roots.T])
+        squares, fourths = self._total(sample.weight**2), self._total(sample.weight**4)
+        extra_mates = _ratio(within.size_powers(2), squares, 1) - 1
+        expected = self.baseline + correlation * extra_mates[:, None]
+        spread, freedom = self.linear.moment(2), within.strata_freedom
+        measured = _ratio(variance * (self.kish[:, None] - 1), spread, expected)
+        events = _ratio(squares**2, fourths, 0)[:, None] * _ratio(
+            spread**2, self.linear.moment(4), 0
+        )
+        settled = _settle(measured, expected, np.minimum(freedom[:, None], events)).max(axis=1)
+        borrowed = np.minimum(freedom + _EVIDENCE_NEEDED, max(freedom.sum(), 1))
+        inflation = settled * _few_units(borrowed, self.kish)
+        return np.where(within.units > 1, variance[:, 0], np.nan), inflation
+
+
+def _ratio(above: Array, below: Array, otherwise: Any) -> Array:
+    """Divide, unless the divisor is 0 or only what rounding leaves of 0."""
+    usable = below > 1e-200
+    return np.where(usable, above / np.where(usable, below, 1), otherwise)
+
+
+def _settle(measured: Array, expected: Array, evidence: Array) -> Array:
+    """A rare trait that misses the heavy units by luck makes the variance look small."""
+    trust = evidence / (evidence + _EVIDENCE_NEEDED)
+    return np.maximum(measured, trust * measured + (1 - trust) * expected)
+
+
+def _few_units(freedom: Any, kish: Any) -> Array:
+    """Widen for degrees of freedom, beyond what the binomial likelihood already allows for."""
+    return np.maximum(widening(np.maximum(freedom, 1)) / widening(np.maximum(kish - 1, 1)), 1)

@@ -1,0 +1,113 @@
+"""From a tallied field survey to a fit, or to a range where that is all the design identifies."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from rarebayes.closed_forms import checks, designs, priors
+from rarebayes.closed_forms.checks import Seed
+from rarebayes.closed_forms.survey.cells import Cells, OptionalCells
+from rarebayes.closed_forms.survey.noncompliance import Noncompliance
+from rarebayes.closed_forms.survey.scenarios import extreme_cells, widest_rates
+from rarebayes.closed_forms.survey.unknown import UnknownCells, cheating_forms, largest_excess
+from rarebayes.closed_forms.unknown_designs import identifies, require_identified, unknown_of
+from rarebayes.models.progress import track
+from rarebayes.models.survey import notes
+from rarebayes.models.survey.field_fit import FieldFit
+from rarebayes.models.survey.range_fit import RangeFit, Scenario
+from rarebayes.models.survey.tally import Tally
+
+MAX_UNKNOWN_CELLS = 30_000
+
+_COMPLIANT = Noncompliance()
+# One false alarm in about 2,000 surveys for each limit that the truth sits on.
+_EXCESS_Z = 3.3
+
+
+def field_fit(
+    survey: Tally,
+    noncompliance: Noncompliance | None,
+    design: designs.Design,
+    prior: priors.Prior,
+    second_prior: priors.Prior | None,
+    spread: float | None,
+    random_seed: Seed,
+) -> FieldFit | RangeFit:
+    asked = design, prior, second_prior, spread, random_seed
+    ends = _ends_of_range(survey, design, second_prior)
+    contradictions = tuple(_contradictions(survey, design, noncompliance or _COMPLIANT))
+    if ends is None and noncompliance is None:
+        return FieldFit.of(survey, *asked, contradictions=contradictions)
+    scenarios = {}
+    for side, cells in zip(("least", "most"), ends or [survey.cells] * 2, strict=True):
+        cases = list(extreme_cells(cells, noncompliance or _COMPLIANT, side == "least"))
+        for number, (share, case) in enumerate(track(cases, f"Finding the {side} prevalence"), 1):
+            fit = FieldFit.of(dataclasses.replace(survey, cells=case), *asked)
+            name = f"{side}_{number}" if len(cases) > 1 else side
+            scenarios[name] = Scenario(fit, share, side == "most")
+    return RangeFit.of(survey, scenarios, noncompliance, contradictions, second_prior)
+
+
+def _ends_of_range(
+    survey: Tally, design: designs.Design, second_prior: priors.Prior | None
+) -> list[Cells] | None:
+    """Return the cells behind the least and the most prevalence; None if it is identified."""
+    cells = survey.cells
+    if not isinstance(cells, UnknownCells):
+        return None
+    if len(cells.n) > MAX_UNKNOWN_CELLS:
+        raise ValueError(
+            f"design has {len(cells.n):,} combinations of stratum and probabilities, and the limit "
+            f"with an unknown is {MAX_UNKNOWN_CELLS:,}. Merge strata, or round the probabilities."
+        )
+    name, identified = unknown_of(design), identifies(cells.ends, cells.stratum, cells.strata)
+    is_asked = cells.ends[1, 0] > cells.ends[0, 0]
+    if name == "unrelated" and cells.is_one_group and is_asked.all():
+        if second_prior is not None:
+            raise ValueError(
+                f"unknown_prior={second_prior!r} would alone decide the result, since one group "
+                "cannot measure the unrelated rate. Leave it out, for the range over all rates."
+            )
+        return [cells.given(1.0), cells.given(0.0)]
+    require_identified(design, cells.ends)
+    if np.any(lacking := ~identified & (survey.n > 0)):
+        place = f" in stratum {checks.listing(survey.labels[lacking])}, which could be merged"
+        require_identified(design, cells.ends[..., cells.stratum == np.argmax(lacking)], place)
+    if name != "cheaters":
+        return None
+    forms = cheating_forms(cells)
+    return [forms["least"], forms["most"]]
+
+
+def _contradictions(survey: Tally, design: Any, noncompliance: Noncompliance) -> Iterator[str]:
+    cells, is_compliant = survey.cells, noncompliance.share[1] == 0
+    if isinstance(cells, OptionalCells):
+        if is_compliant:
+            yield from notes.contradictions(survey)
+            return
+        cells = cells.first_question
+    widest = dataclasses.replace(survey, cells=widest_rates(cells, noncompliance))
+    found = notes.contradictions(widest)
+    yield from found if is_compliant else map(_beyond_the_range, found)
+    if isinstance(cells, UnknownCells) and is_compliant and not found:
+        yield from _groups_disagree(cells, str(unknown_of(design)))
+
+
+def _beyond_the_range(message: str) -> str:
+    return message.replace("some people ignored", "more people than noncompliance allows ignored")
+
+
+def _groups_disagree(cells: UnknownCells, unknown: str) -> Iterator[str]:
+    if cells.is_one_group:
+        return
+    variable, estimate, z = largest_excess(cells)
+    if z > _EXCESS_Z:
+        yield (
+            f"The data contradict the design: the groups' yes rates put "
+            f"{('prevalence', repr(unknown))[variable]} at about {estimate:.1%} "
+            f"(p = {special.ndtr(-z):.1g}). Check which group had which probabilities. If they "
+            "are right, the groups behaved differently, and the intervals do not allow for that."
+        )

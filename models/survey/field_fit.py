@@ -1,0 +1,145 @@
+"""The result of `rb.prevalence` for a complex sample or a design with an unknown."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from rarebayes.closed_forms import priors
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.posterior import Posterior
+from rarebayes.closed_forms.survey.cells import Cells, OptionalCells
+from rarebayes.closed_forms.survey.population import effective_sample
+from rarebayes.closed_forms.survey.proportion import JEFFREYS
+from rarebayes.closed_forms.survey.scenarios import IgnoredOptionalCells
+from rarebayes.closed_forms.survey.strata import StrataPosterior
+from rarebayes.closed_forms.survey.unknown import (
+    UnknownCells,
+    learnt_unknown_prior,
+    population_groups,
+)
+from rarebayes.closed_forms.unknown_designs import unknown_of
+from rarebayes.models.survey.prevalence_fit import PrevalenceFit, as_cells
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class FieldFit(PrevalenceFit):
+    """`sensitivity_prior` is the prior of the second proportion, whichever the design has."""
+
+    @staticmethod
+    def _default_second_prior(cells: Cells, is_pooled: bool) -> priors.Prior | None:
+        if isinstance(cells, UnknownCells):
+            return learnt_unknown_prior(cells) if is_pooled else JEFFREYS
+        return PrevalenceFit._default_second_prior(cells, is_pooled)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        if isinstance(self.survey.cells, UnknownCells):
+            return "prevalence", str(unknown_of(self.design))
+        return super().variables
+
+    @property
+    def sums_strata(self) -> bool:
+        return False
+
+    def design_effects(self) -> pd.DataFrame:
+        """Return the weighted estimate, its design-based standard error, and the effective size.
+
+        The design effect is n over the effective size. It is the one that the intervals use, so it
+        includes their allowance for an uncertain variance.
+        """
+        weighting = self.survey.weighting
+        if weighting is None:
+            raise ValueError("This sample has no weights, clusters or fpc, so no design effects.")
+        rows, n = slice(len(self._index)), self._counts()["n"]
+        effective = np.where(n > 0, weighting.effective_n[rows], np.nan)
+        table = {
+            "estimate": weighting.estimate[rows],
+            "se": weighting.standard_error[rows],
+            "design_effect": n / effective,
+            "effective_n": effective,
+        }
+        return pd.DataFrame(table, index=self._index)
+
+    def frequentist(self, name: str = "prevalence") -> pd.DataFrame:
+        table, weighting = super().frequentist(name), self.survey.weighting
+        if weighting is not None and self.survey.shares is not None:
+            # Clusters tie the strata together, so their variances do not simply add up.
+            own = (table["se"].iloc[:-1] ** 2 / weighting.inflation[:-1]).fillna(0)
+            table.iloc[-1, 1] = np.sqrt(own @ self.survey.shares**2 * weighting.inflation[-1])
+        return table
+
+    def _classical(self, name: str) -> Array:
+        cells = self.survey.cells
+        if isinstance(cells, UnknownCells) and name != "prevalence":
+            overall = [] if self.survey.shares is None else [self.population_sample(name)]
+            return np.concatenate([each.classical_estimates()[-1] for each in (cells, *overall)])
+        return super()._classical(name)
+
+    def population_prior(self, name: str) -> priors.Prior:
+        given = self.prior_of(name)
+        if name == "sensitivity":
+            return super().population_prior(name)
+        is_learnt = name != "prevalence" and self.is_learnt
+        return JEFFREYS if is_learnt or any(map(np.ndim, given.parameters.values())) else given
+
+    def population_sample(self, name: str) -> Cells:
+        weighting, cells = self.survey.weighting, self.cells(name)
+        if weighting is None:
+            return self._collapse(cells, name)
+        cells = cells.scaled(weighting.inflation[cells.stratum])
+        if isinstance(cells, OptionalCells):
+            # Its collapse leaves one person out of each cell.
+            cells = cells.scaled(np.maximum(1 / cells.n, 1) * (1 + 1e-15))
+        return self._collapse(cells, name).scaled(1 / weighting.inflation[-1])
+
+    def _collapse(self, cells: Cells, name: str) -> Cells:
+        shares = self.survey.shares
+        assert shares is not None
+        if isinstance(cells, IgnoredOptionalCells):
+            return as_cells(cells.effective_sample(shares))
+        if isinstance(cells, UnknownCells):
+            if groups := population_groups(cells, shares):
+                return groups
+            cells = cells.reduced(self.variables.index(name))
+            shares = shares * (cells.total(cells.n) > 0)
+        return as_cells(effective_sample(cells, shares / shares.sum()))
+
+    def _population(self, name: str) -> Posterior:
+        sample = self.population_sample(name)
+        if not isinstance(sample, UnknownCells):
+            return StrataPosterior(sample, self.population_prior(name)).prevalence.take(0)
+        joint = StrataPosterior(sample, *map(self.population_prior, self.variables))  # type: ignore[arg-type]
+        return (joint.prevalence if name == "prevalence" else joint.sensitivity).take(0)
+
+    def _build_model(self) -> "pm.Model":
+        from rarebayes.models.survey.field_model import field_model
+
+        return field_model(self)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        found = super().settings | vars(self.survey.sampling)
+        if isinstance(self.survey.cells, UnknownCells):
+            found["unknown_prior"] = found.pop("sensitivity_prior")
+        return found
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        if self.survey.weighting is None:
+            return super().tables()
+        return super().tables() | {"The effect of the sampling design": self.design_effects()}
+
+    def method_notes(self) -> Iterator[str]:
+        yield from super().method_notes()
+        if isinstance(self.survey.cells, UnknownCells):
+            source = ", learnt from all strata" if self.is_learnt else ""
+            yield (
+                f"Prior of the unknown {self.variables[1]!r}: {self.sensitivity_prior!r}{source}. "
+                "The groups are assumed to share both it and the prevalence, as they do if people "
+                "were assigned at random and the probabilities do not change their behaviour."
+            )

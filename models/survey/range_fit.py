@@ -1,0 +1,246 @@
+"""The result of `rb.prevalence` where the design identifies only a range."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from rarebayes.closed_forms import checks, priors
+from rarebayes.closed_forms.records import FrozenMapping
+from rarebayes.closed_forms.survey.noncompliance import Noncompliance
+from rarebayes.closed_forms.survey.proportion import JEFFREYS
+from rarebayes.closed_forms.survey.unknown import UnknownCells, cheating_forms
+from rarebayes.closed_forms.unknown_designs import unknown_of
+from rarebayes.models.display import Printable, percent
+from rarebayes.models.survey import notes
+from rarebayes.models.survey.field_fit import FieldFit
+from rarebayes.models.survey.prevalence_fit import PrevalenceFit
+from rarebayes.models.survey.rows import POPULATION
+from rarebayes.models.survey.tally import Tally
+
+if TYPE_CHECKING:
+    import pymc as pm
+    import xarray as xr
+
+CAPTIONS = {
+    "prevalence": "Prevalence",
+    "compliers": "Prevalence among those who follow the instructions",
+    "cheaters": "Share of cheaters",
+}
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """One extreme reading: a fit of those who comply, and a `share` who all have or lack the trait."""
+
+    fit: FieldFit
+    share: float
+    have_trait: bool
+
+    def overall(self, among_compliers: Any) -> Any:
+        """Return the prevalence among everyone."""
+        return (1 - self.share) * among_compliers + self.share * self.have_trait
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RangeFit(Printable):
+    """Prevalence lies between two ends, each of which has an exact posterior.
+
+    More answers sharpen the ends but never close the gap, so there is no single estimate.
+    """
+
+    survey: Tally
+    scenarios: Mapping[str, Scenario]
+    noncompliance: Noncompliance | None
+    contradictions: tuple[str, ...]
+    cheaters: FieldFit | None
+
+    @classmethod
+    def of(
+        cls,
+        survey: Tally,
+        scenarios: dict[str, Scenario],
+        noncompliance: Noncompliance | None,
+        contradictions: tuple[str, ...],
+        unknown_prior: priors.Prior | None,
+    ) -> "RangeFit":
+        first, cheaters = next(iter(scenarios.values())).fit, None
+        if unknown_of(first.design) == "cheaters" and noncompliance is None:
+            assert isinstance(survey.cells, UnknownCells)
+            recast = dataclasses.replace(survey, cells=cheating_forms(survey.cells)["cheaters"])
+            prior = unknown_prior or JEFFREYS
+            spread = None if any(map(np.ndim, prior.parameters.values())) else first.spread
+            honest = None if spread else first.prior
+            cheaters = FieldFit.of(recast, first.design, prior, honest, spread, first.random_seed)
+        return cls(survey, FrozenMapping(scenarios), noncompliance, contradictions, cheaters)
+
+    @property
+    def _first(self) -> FieldFit:
+        return next(iter(self.scenarios.values())).fit
+
+    @property
+    def design(self) -> Any:
+        return self._first.design
+
+    @property
+    def n(self) -> int:
+        """The number of people whose answers were used."""
+        return self._first.n
+
+    @property
+    def n_missing(self) -> int:
+        """The number of people with a missing answer."""
+        return self._first.n_missing
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The names that `summary` accepts."""
+        extra = {"compliers": self.noncompliance, "cheaters": self.cheaters}
+        return "prevalence", *(name for name, held in extra.items() if held is not None)
+
+    def summary(self, name: str = "prevalence", *, prob: float = 0.95) -> pd.DataFrame:
+        """Return the posterior means of the range's ends, and an interval that holds the range.
+
+        The columns are `least` and `most`, then `lower` and `upper`, then the classical ends.
+        "compliers" leaves out those who ignore the instructions; it is also the population's range
+        if they are like the rest. "cheaters" is identified, and has a mean and an sd.
+        """
+        checks.one_of("name", name, self.variables, "a variable of this fit")
+        if name == "cheaters" and self.cheaters:
+            return self.cheaters.summary(prob=prob)
+        tables = [each.fit.summary(prob=prob) for each in self.scenarios.values()]
+        values = np.array([t[["mean", "lower", "upper", "classical"]].T for t in tables])
+        if name == "prevalence":
+            values = np.array(list(map(Scenario.overall, self.scenarios.values(), values)))
+        least, most = values.min(axis=0), values.max(axis=0)
+        ends = {"least": least[0], "most": most[0], "lower": least[1], "upper": most[2]}
+        ends |= {"classical_least": least[3], "classical_most": most[3]}
+        return pd.DataFrame(ends, index=tables[0].index).join(tables[0][["n", "missing"]])
+
+    def frequentist(self, name: str = "least") -> pd.DataFrame:
+        """Return the classical estimate and standard error of "least", "most" or "cheaters"."""
+        checks.one_of("name", name, ["least", "most", *["cheaters"] * bool(self.cheaters)])
+        if name == "cheaters" and self.cheaters:
+            return self.cheaters.frequentist()
+        tables = [each.fit.frequentist() for each in self.scenarios.values()]
+        pairs = zip(self.scenarios.values(), tables, strict=True)
+        values = np.array([[s.overall(t["estimate"]), (1 - s.share) * t["se"]] for s, t in pairs])
+        chosen = (np.argmin if name == "least" else np.argmax)(values[:, 0], axis=0)
+        found = values[chosen, :, np.arange(len(chosen))]
+        return pd.DataFrame(found, index=tables[0].index, columns=tables[0].columns)
+
+    def design_effects(self) -> pd.DataFrame:
+        """Return a complex sample's design effects and effective sizes."""
+        return self._first.design_effects()[["design_effect", "effective_n"]]
+
+    @cached_property
+    def model(self) -> "pm.Model":
+        """One PyMC model of all scenarios; "prevalence_least" and the like are the range's ends."""
+        from rarebayes.models.survey.field_model import range_model
+
+        return range_model(self)
+
+    def exact_models(self) -> dict[str, Any]:
+        """Return what `validation.compare` checks."""
+        exact = {
+            f"{label}::{name}": posterior
+            for label, scenario in self.scenarios.items()
+            for name, posterior in scenario.fit.exact().items()
+            if name.endswith("prevalence")
+        }
+        return {"": (self.model, exact)}
+
+    @cached_property
+    def idata(self) -> "xr.DataTree":
+        """4,000 draws of each end. They come from separate models, so do not pair them."""
+        from rarebayes.models.draws import CHAINS, DRAWS, independent_draws
+
+        rng, size, draws = np.random.default_rng(self._first.random_seed), CHAINS * DRAWS, {}
+        for label, scenario in self.scenarios.items():
+            for name, exact in (
+                ("prevalence", "posterior"),
+                ("population_prevalence", "population"),
+            ):
+                if exact == "posterior" or self.survey.shares is not None:
+                    posterior = getattr(scenario.fit, exact)()
+                    drawn = posterior.rvs((size, *posterior.shape), rng)
+                    draws[f"{name}_{label}"] = scenario.overall(drawn)
+        if self.cheaters:
+            draws["cheaters"] = self.cheaters.posterior().rvs((size, len(self.survey.labels)), rng)
+        return independent_draws(draws, "stratum", self.survey.labels)
+
+    def sample(self, **settings: Any) -> "xr.DataTree":
+        """Draw from `model` by NUTS, with the settings of any other fit."""
+        from rarebayes.models.sampling import Sampler
+
+        return Sampler(self.model).run(**{"random_seed": self._first.random_seed} | settings)
+
+    @property
+    def title(self) -> str:
+        return f"Range of prevalence from {self.n:,} answers under {self.design!r}"
+
+    @property
+    def finding(self) -> str:
+        table = self.summary()
+        rows = table.loc[[POPULATION]] if POPULATION in table.index else table
+        least, lower = map(percent, rows[["least", "lower"]].min())
+        most, upper = map(percent, rows[["most", "upper"]].max())
+        whose = "the population's prevalence" if POPULATION in table.index else "the strata"
+        return (
+            f"The answers identify only a range, and place {whose} between an estimated {least} "
+            f"and {most}. With sampling error, at 95%, that widens to {lower} and {upper}."
+        )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        given = self.noncompliance
+        ranges = {"noncompliance": given.share, "noncompliant_yes": given.yes} if given else {}
+        return self._first.settings | ranges
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        ends = "the estimated ends of its range, and a 95% interval around both"
+        found = {
+            f"{CAPTIONS[name]}: "
+            + ("posterior mean, sd and 95% interval" if name == "cheaters" else ends): self.summary(
+                name
+            )
+            for name in self.variables
+        }
+        if self.survey.weighting is not None:
+            found["The effect of the sampling design"] = self.design_effects()
+        return found
+
+    @property
+    def warnings(self) -> list[str]:
+        """The notes that the fit also raised as warnings."""
+        return list(self.contradictions)
+
+    @property
+    def notes(self) -> list[str]:
+        methods = PrevalenceFit.method_notes(self._first)
+        return [*self.warnings, *self._causes(), *notes.data_notes(self.survey), *methods]
+
+    def _causes(self) -> Iterator[str]:
+        if unknown_of(self.design) == "cheaters":
+            yield (
+                "Cheaters say no whatever is true of them. The least prevalence counts none of "
+                "them as carriers, and the most counts all. The groups are assumed to cheat alike."
+            )
+        elif isinstance(cells := self.survey.cells, UnknownCells) and cells.is_one_group:
+            yield (
+                "One group cannot measure the unrelated question's yes rate, so the range allows "
+                "any. A second group with another p would identify prevalence."
+            )
+        if given := self.noncompliance:
+            share, yes = (
+                " to ".join(f"{100 * end:g}%" for end in dict.fromkeys(ends))
+                for ends in (given.share, given.yes)
+            )
+            yield (
+                f"It is assumed, not measured, that {share} of people ignore the instructions, "
+                f"and that {yes} of those say yes. Any number of them may have the trait."
+            )
