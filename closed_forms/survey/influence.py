@@ -25,6 +25,7 @@ class Linearised:
     estimate: Array
     influence: Array
     leverage: Array
+    inverse_information: Array
 
     def average(self, values: Array) -> Array:
         """Average values, as (cell, variable), over each stratum's people; 0 if it has none."""
@@ -71,14 +72,16 @@ def linearise(cells: Cells, start: Any) -> Linearised:
     information = np.einsum("cov,cow->cvw", score, slope)
     people = np.maximum(cells.total(cells.n), 1e-300)
     share = cells.n / people[stratum]
-    inverse = _inverse(_by_stratum(cells, share[:, None, None] * information))[stratum]
+    by_stratum = _inverse(_by_stratum(cells, share[:, None, None] * information))
+    inverse = by_stratum[stratum]
     pull, hat = np.einsum("cvw,cow->cov", inverse, score), inverse @ information
     step = _by_stratum(cells, np.einsum("co,cov->cv", count / people[stratum, None], pull))
     answers_each = count.sum(axis=1) / cells.n
     fitted = np.einsum("cvw,cw->cv", hat, step[stratum]) / answers_each[:, None]
     estimate = np.where(cells.total(cells.n)[:, None] > 0, start + step, np.nan)
     leverage = share * np.einsum("cvv->c", hat)
-    return Linearised(cells, count, chance, start, estimate, pull - fitted[:, None], leverage)
+    influence = pull - fitted[:, None]
+    return Linearised(cells, count, chance, start, estimate, influence, leverage, by_stratum)
 
 
 def linearise_at_estimate(cells: Cells) -> Linearised:

@@ -69,10 +69,10 @@ def _describe(found: Conflict, what: str, place: str, labels: Sequence = ()) -> 
         yes, n, limit = found.yes[failing[0]], found.n[failing[0]], found.limit[failing[0]]
         names = checks.listing(labels[index] for index in failing) if len(labels) else ""
         example = ". In the clearest case," if len(failing) > 1 else ":"
-        counts = f"{yes:,.0f} yeses in {n:,.0f}"
+        counts = "the weight of " * bool(n % 1) + f"{yes:,.0f} yeses in {n:,.0f}"
         yield (
             f"The data contradict the design {place.format(names)}{example} {what} have "
-            f"{counts if n % 1 == 0 else f'the weight of {counts}'} ({yes / n:.1%}), but the design implies a rate of "
+            f"{counts} ({yes / n:.1%}), but the design implies a rate of "
             f"{'at least' if yes < n * limit else 'at most'} {limit:.1%} "
             f"(p = {found.p_value[failing[0]]:.1g}). Check the design's probabilities and the "
             "coding. If they are right, some people ignored the instructions, and the estimates "

@@ -35,7 +35,7 @@ CAPTIONS = {
 
 @dataclass(frozen=True)
 class Scenario:
-    """One extreme reading: a fit of those who comply, and a `share` who all have or lack the trait."""
+    """An extreme: a fit of those who comply, and a `share` who all have the trait or lack it."""
 
     fit: FieldFit
     share: float

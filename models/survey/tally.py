@@ -68,7 +68,7 @@ def tally(
     sampling: Sampling = _SIMPLE,
 ) -> tuple[Tally, Strata]:
     """Check and count a survey. A person counts as missing unless every answer is present."""
-    checks.instance("design", design, _DESIGNS, "a design such as designs.Warner(p=0.7)")
+    require_design(design)
     table = columns.as_table(data)
     questions = _questions(design, answer, sensitive)
     if n is not None and codes is not None:
@@ -100,6 +100,10 @@ def tally(
     if sample is not None:
         survey = _weighted(survey, sampling, sample, cell, _outcomes(people[rows], **counted))
     return survey, groups
+
+
+def require_design(design: object) -> None:
+    checks.instance("design", design, _DESIGNS, "a design such as designs.Warner(p=0.7)")
 
 
 def _weighted(

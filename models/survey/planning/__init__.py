@@ -1,0 +1,1 @@
+"""Planning a survey, from a design and guesses at what it will find."""

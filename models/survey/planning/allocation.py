@@ -1,0 +1,77 @@
+"""Sharing a sample out among strata."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarebayes.closed_forms import checks, designs
+from rarebayes.closed_forms.planning.allocation import neyman
+from rarebayes.models.survey.planning.layout import Layout
+from rarebayes.models.survey.rows import POPULATION
+
+
+def allocate(
+    design: designs.Design,
+    *,
+    sizes: Any,
+    prevalence: Any,
+    n: int | None = None,
+    budget: float | None = None,
+    costs: Any = None,
+    least: Any = 2,
+    sensitivity: Any = None,
+    unknown: Any = None,
+    groups: Any = None,
+) -> pd.DataFrame:
+    """Share `n` people, or a `budget`, among strata so that the population's estimate is sharpest.
+
+    The rows are the strata and then "population". The columns are `n` and the standard error `se`,
+    beside those of an allocation in proportion to size. Neither has a finite-population correction.
+
+    Parameters
+    ----------
+    sizes
+        A mapping of each stratum's size, which its sample never exceeds; or of shares, all below 1.
+    prevalence, costs, least
+        A guess at prevalence, the cost of one answer, and the smallest sample allowed: numbers or
+        mappings by stratum.
+    sensitivity, unknown, groups
+        As in `simulate`.
+    """
+    checks.instance("sizes", sizes, (Mapping, pd.Series), "a mapping from stratum to size")
+    layout = Layout.of(design, groups, sizes, prevalence, costs, least, sensitivity, unknown)
+    if POPULATION in list(layout.strata.labels):
+        raise ValueError(f"sizes has a stratum {POPULATION!r}, the name of the total. Rename it.")
+    size = layout.by_stratum("sizes", sizes, checks.positive)
+    cost = layout.by_stratum("costs", 1.0 if costs is None else costs, checks.positive)
+    most = np.floor(size) if size.min() >= 1 else np.full(len(size), np.inf)
+    fewest = layout.by_stratum("least", least, checks.count)
+    checks.require("least", fewest, fewest > 0, "each stratum needs at least one answer")
+    fewest = np.minimum(fewest, most)
+    total = _total(n, budget, costs, fewest @ cost, most @ cost)
+    guess, share = layout.by_stratum("prevalence", prevalence), size / size.sum()
+    variance = layout.variance(guess, layout.second(sensitivity, unknown))
+    table = {"share": np.append(share, 1)}
+    for prefix, aim in (("", share**2 * variance), ("proportional_", share**2 * cost)):
+        people = neyman(aim, cost, total, fewest, most)
+        table[f"{prefix}n"] = np.append(people, people.sum()).astype(np.int64)
+        table[f"{prefix}se"] = np.sqrt(np.append(variance / people, share**2 @ (variance / people)))
+    index = pd.Index([*layout.strata.labels, POPULATION], name="stratum", tupleize_cols=False)
+    return pd.DataFrame(table, index=index)
+
+
+def _total(n: Any, budget: Any, costs: Any, lowest: float, highest: float) -> float:
+    if (n is None) == (budget is None) or (budget is None) != (costs is None):
+        raise ValueError(f"n={n!r} and budget={budget!r}: pass either n, or budget with costs.")
+    if budget is None:
+        name, total = "n", checks.scalar("n", checks.count("n", n))
+        rule = f"the strata hold only {highest:,.0f} people; if sizes are shares, keep them below 1"
+        checks.require(name, total, total <= highest, rule)
+    else:
+        name, total = "budget", checks.scalar("budget", checks.positive("budget", budget))
+    rule = f"the smallest samples allowed already take {lowest:,g}, so raise it or lower least"
+    checks.require(name, total, total >= lowest, rule)
+    checks.require(name, total, total <= lowest * checks.MAX_COUNT, "it buys too many answers")
+    return total

@@ -1,0 +1,133 @@
+"""A survey that has not been run: its strata, its groups, and the chance of each answer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarebayes.closed_forms import checks, designs
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.designs import blend
+from rarebayes.closed_forms.survey.cells import BinaryCells, Cells, OptionalCells
+from rarebayes.closed_forms.survey.influence import Linearised, linearise
+from rarebayes.closed_forms.survey.unknown import UnknownCells
+from rarebayes.closed_forms.unknown_designs import identifies, require_identified, unknown_of
+from rarebayes.models.survey.rows import MAX_STRATA, Strata, design_by_row, yes_ends_by_row
+from rarebayes.models.survey.tally import require_design
+
+_INSIDE = 1e-12
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A cell for each stratum and group. Its `n` is the group's share of the stratum."""
+
+    design: designs.Design
+    strata: Strata
+    table: pd.DataFrame
+    cells: Cells
+
+    @classmethod
+    def of(cls, design: Any, groups: Any = None, *values: Any, copies: int = 1) -> "Layout":
+        """The strata are the keys of the longest mapping among the values and the design's own."""
+        require_design(design)
+        members = design.designs if isinstance(design, designs.ByGroup) else {None: design}
+        own = [pair for member in members.values() for pair in member.parameters.items()]
+        for name, value in own:
+            if isinstance(value, str):
+                raise TypeError(
+                    f"design has {name}={value!r}, but a plan has no table to look it up in. Pass "
+                    "a number, a mapping by stratum, or designs.ByGroup for several groups."
+                )
+        labels, column = _labels([*values, *(value for _, value in own)], copies)
+        strata = Strata(np.repeat(np.arange(len(labels)), len(members)), labels, column)
+        table = {} if column is None else {column: labels[strata.codes]}
+        if isinstance(design, designs.ByGroup):
+            table[design.column] = pd.Index(list(members) * len(labels), tupleize_cols=False)
+        frame = pd.DataFrame(table, index=pd.RangeIndex(len(strata.codes)))
+        shares = np.tile(_group_shares(design, groups), len(labels))
+        return cls(design, strata, frame, _cells(frame, strata, design, shares))
+
+    def by_stratum(self, name: str, value: Any, check: Any = checks.probability) -> Array:
+        """Return a checked number, or mapping by stratum, for each stratum."""
+        if isinstance(value, Mapping | pd.Series):
+            return check(name, self.strata.look_up(name, value))
+        if np.ndim(value):
+            raise TypeError(f"{name} is an array. Pass a number or a mapping by stratum.")
+        return np.full(len(self.strata), check(name, value))
+
+    def second(self, sensitivity: Any, unknown: Any) -> Array | None:
+        """Return the assumed value of the design's second proportion, if it has one."""
+        needs = {
+            "sensitivity": isinstance(self.cells, OptionalCells) and "the sensitivity level",
+            "unknown": isinstance(self.cells, UnknownCells) and repr(unknown_of(self.design)),
+        }
+        found = None
+        for name, value in (("sensitivity", sensitivity), ("unknown", unknown)):
+            if needs[name] and value is None:
+                raise ValueError(
+                    f"{name}=None, but {self.design!r} needs a guess at {needs[name]}."
+                )
+            if value is not None and not needs[name]:
+                raise ValueError(f"{name}={value!r} has no use with {self.design!r}. Leave it out.")
+            if value is not None:
+                found = self.by_stratum(name, value)
+        return found
+
+    def chances(self, second: Array | None) -> Array:
+        """Return the chance of each outcome as (cell, outcome, trait 0 or 1). Yeses come first."""
+        ends = self.cells.terms().ends
+        ends = ends.reshape(len(self.table), -1, *ends.shape[1:])
+        if second is None:
+            return ends
+        return blend(ends[..., 0], ends[..., 1], second[self.cells.stratum, None, None])
+
+    def linearised(self, prevalence: Array, second: Array | None) -> Linearised:
+        """Return each answer's influence on the estimate, up to a constant for each cell."""
+        cells = self.cells
+        if isinstance(cells, UnknownCells):
+            worst = np.argmin(identifies(cells.ends, cells.stratum, cells.strata))
+            require_identified(self.design, cells.ends[..., cells.stratum == worst])
+        start = np.column_stack([prevalence, *([] if second is None else [second])])
+        return linearise(cells, np.clip(start, _INSIDE, 1 - _INSIDE))
+
+    def variance(self, prevalence: Array, second: Array | None) -> Array:
+        """Return the variance of each stratum's estimate, times its number of people."""
+        return self.linearised(prevalence, second).inverse_information[:, 0, 0]
+
+
+def _labels(values: list[Any], copies: int) -> tuple[pd.Index, str | None]:
+    mappings = [value for value in values if isinstance(value, Mapping | pd.Series)]
+    if not mappings:
+        return pd.RangeIndex(copies), None
+    longest = max(mappings, key=len)
+    if not 0 < len(longest) <= MAX_STRATA:
+        raise ValueError(f"A mapping has {len(longest):,} strata. Pass from 1 to {MAX_STRATA:,}.")
+    return pd.Index(list(longest.keys()), tupleize_cols=False), "stratum"
+
+
+def _group_shares(design: designs.Design, groups: Any) -> Array:
+    if not isinstance(design, designs.ByGroup):
+        if groups is not None:
+            raise ValueError(f"groups={groups!r} needs designs.ByGroup. Leave it out.")
+        return np.ones(1)
+    if groups is None:
+        return np.full(len(design.designs), 1 / len(design.designs))
+    if not isinstance(groups, Mapping) or set(groups) != set(design.designs):
+        raise ValueError(
+            f"groups={groups!r} does not fit the design. Pass each group's share of the sample, "
+            f"with the keys {checks.listing(design.designs)}."
+        )
+    shares = checks.positive("groups", [groups[label] for label in design.designs])
+    return shares / shares.sum()
+
+
+def _cells(table: pd.DataFrame, strata: Strata, design: designs.Design, shares: Array) -> Cells:
+    rows, none = np.ones(len(table), dtype=bool), 0 * shares
+    counts = strata.codes, len(strata), shares, none
+    if isinstance(design, designs.OptionalUnrelated):
+        return OptionalCells(*counts, design_by_row(table, strata, design, rows), none, none, rows)
+    ends = yes_ends_by_row(table, strata, design, rows)
+    return UnknownCells(*counts, ends) if unknown_of(design) else BinaryCells(*counts, *ends[:, 0])

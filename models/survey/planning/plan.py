@@ -1,0 +1,157 @@
+"""A whole plan on one page: size, power, precision and privacy."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarebayes.closed_forms import checks, designs
+from rarebayes.closed_forms.checks import Seed
+from rarebayes.closed_forms.records import FrozenMapping
+from rarebayes.models.display import Printable, percent
+from rarebayes.models.survey.planning import power as tests
+from rarebayes.models.survey.planning.allocation import allocate
+from rarebayes.models.survey.planning.privacy import Privacy, privacy
+
+_NOTABLE_GAP = 0.03
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Plan(Printable):
+    """The result of `planning.plan`. `test` and `guesses` are the arguments of `planning.power`."""
+
+    design: designs.Design
+    prevalence: float
+    n: int
+    power: float
+    standard_error: float
+    privacy: Privacy
+    test: Mapping[str, Any]
+    guesses: Mapping[str, Any]
+    _allocation: pd.DataFrame | None
+
+    @property
+    def method(self) -> str:
+        """How the power was found."""
+        if self.test["method"] == "normal":
+            return "normal approximation"
+        if isinstance(self.design, designs.BinaryDesign):
+            return "exact binomial test"
+        return "score test (good to about 0.01)"
+
+    def power_at(self, n: Any, **changes: Any) -> Any:
+        """Return the power at other sample sizes; `changes` are arguments of `planning.power`."""
+        asked = {"prevalence": self.prevalence, **self.test, **self.guesses} | changes
+        return tests.power(self.design, n=n, **asked)
+
+    def summary(self) -> pd.DataFrame:
+        """Return the size, power and precision, and the direct survey that is as precise."""
+        direct = self.prevalence * (1 - self.prevalence) / self.standard_error**2
+        row = {
+            "n": self.n,
+            "power": self.power,
+            "normal_power": self.power_at(self.n, method="normal"),
+            "se": self.standard_error,
+            "equivalent_direct_n": round(direct),
+        }
+        return pd.DataFrame(row, index=["plan"])
+
+    @property
+    def title(self) -> str:
+        return f"Plan for {self.design!r} at a prevalence of {100 * self.prevalence:g}%"
+
+    @property
+    def finding(self) -> str:
+        return (
+            f"With {self.n:,} answers, the chance of telling a prevalence of "
+            f"{100 * self.prevalence:g}% from {100 * self.test['null']:g}% is {self.power:.1%}, "
+            f"and the estimate has a standard error of {percent(self.standard_error)}. "
+            f"{self.privacy.finding}"
+        )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        asked = {"design": self.design, "prevalence": self.prevalence, "n": self.n}
+        return asked | dict(self.test) | dict(self.guesses)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        found = {"Size, power and precision": self.summary()} | self.privacy.tables()
+        if self._allocation is not None:
+            found["Allocation to strata"] = self._allocation.copy()
+        return found
+
+    @property
+    def notes(self) -> list[str]:
+        null, alpha, alternative = (self.test[name] for name in ("null", "alpha", "alternative"))
+        found = [
+            f"Power is by the {self.method}, against {100 * null:g}% ({alternative}) at level "
+            f"{alpha:g}.",
+            "The plan assumes a simple random sample in which all answer and follow the "
+            "instructions. Multiply n by any design effect, and divide it by the response rate.",
+        ]
+        if abs(self.power_at(self.n, method="normal") - self.power) > _NOTABLE_GAP:
+            found.append("The normal approximation to power is misleading here.")
+        return found + self.privacy.notes
+
+
+def plan(
+    design: designs.Design,
+    *,
+    prevalence: Any,
+    n: int | None = None,
+    power: float | None = None,
+    margin: float | None = None,
+    null: float = 0.0,
+    alpha: float = 0.05,
+    alternative: str = "greater",
+    method: str = "auto",
+    sizes: Any = None,
+    sensitivity: Any = None,
+    unknown: Any = None,
+    groups: Any = None,
+    random_seed: Seed = 0,
+) -> Plan:
+    """Plan a survey of `n` people, or of as many as a `power` or a `margin` needs.
+
+    With `sizes`, a mapping by stratum, the sample is also allocated, and `prevalence` may be such a
+    mapping; power is then that of a simple random sample at the overall prevalence. The other
+    arguments are as in `sample_size`.
+    """
+    test: dict[str, Any] = {
+        "null": null,
+        "alpha": alpha,
+        "alternative": alternative,
+        "method": method,
+    }
+    test["random_seed"] = random_seed
+    guesses = {"sensitivity": sensitivity, "unknown": unknown, "groups": groups}
+    asked: dict[str, Any] = {"prevalence": _overall(prevalence, sizes), **guesses}
+    protection = privacy(design, prevalence=asked["prevalence"], unknown=unknown)
+    if n is None:
+        n = tests.sample_size(design, power=power, margin=margin, **asked | test)
+    elif power is not None or margin is not None:
+        raise ValueError(f"n={n!r} leaves nothing for power or margin to decide. Pass only one.")
+    n = int(checks.scalar("n", checks.count("n", n)))
+    checks.scalar("null", checks.probability("null", null))
+    allocation = None
+    if sizes is not None:
+        allocation = allocate(design, sizes=sizes, n=n, **asked | {"prevalence": prevalence})
+    chance = tests.power(design, n=n, **asked | test)
+    error = tests.standard_error(design, n=n, **asked)
+    kept = FrozenMapping(test), FrozenMapping(guesses), allocation
+    return Plan(design, float(asked["prevalence"]), n, chance, error, protection, *kept)
+
+
+def _overall(prevalence: Any, sizes: Any) -> Any:
+    if not isinstance(prevalence, Mapping | pd.Series):
+        return prevalence
+    if not isinstance(sizes, Mapping | pd.Series) or set(sizes.keys()) != set(prevalence.keys()):
+        raise ValueError(
+            f"prevalence is given for the strata {checks.listing(prevalence.keys())}. "
+            "Pass sizes for the same strata."
+        )
+    weights = checks.positive("sizes", [sizes[label] for label, _ in prevalence.items()])
+    values = checks.probability("prevalence", [value for _, value in prevalence.items()])
+    return np.average(values, weights=weights)

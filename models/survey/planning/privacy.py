@@ -1,0 +1,127 @@
+"""How well a design protects the person who answers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from rarebayes.closed_forms import checks, designs
+from rarebayes.closed_forms.planning.privacy import epsilon as largest_log_ratio
+from rarebayes.closed_forms.planning.privacy import most_precise, suspicion
+from rarebayes.models.display import Printable, percent
+from rarebayes.models.survey.planning.layout import Layout
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Privacy(Printable):
+    """The attributes are those of the least protected group; `summary` has every group."""
+
+    design: designs.Design
+    prevalence: float | None
+    _table: pd.DataFrame
+
+    @property
+    def epsilon(self) -> float:
+        """The epsilon of local differential privacy; inf if some answer is conclusive."""
+        return float(self._table["epsilon"].max())
+
+    @property
+    def trait_if_yes(self) -> float:
+        """P(trait | yes)."""
+        return self._suspicion("trait_if_yes")
+
+    @property
+    def trait_if_no(self) -> float:
+        """P(trait | no)."""
+        return self._suspicion("trait_if_no")
+
+    def _suspicion(self, name: str) -> float:
+        if self.prevalence is None:
+            raise ValueError(f"prevalence=None, but {name} depends on it. Pass a guess.")
+        return float(self._table[name].max())
+
+    def summary(self) -> pd.DataFrame:
+        """Return the yes rates and the measures of privacy, by group."""
+        return self._table.copy()
+
+    @property
+    def title(self) -> str:
+        return f"Privacy of {self.design!r}"
+
+    @property
+    def finding(self) -> str:
+        found = f"Epsilon is {self.epsilon:.3g}."
+        if self.prevalence is None:
+            return found
+        worst = percent(max(self.trait_if_yes, self.trait_if_no))
+        return f"{found} An answer can raise suspicion from {percent(self.prevalence)} to {worst}."
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"Privacy": self.summary()}
+
+    @property
+    def notes(self) -> list[str]:
+        found = ["Epsilon is for one answer; it adds up over questions about the same trait."]
+        if np.isinf(self.epsilon):
+            found.append("Epsilon is infinite because some answer settles whether a person has it.")
+        if isinstance(self.design, designs.OptionalUnrelated):
+            found.append(
+                "The figures are for people who find the question sensitive, and hold even if "
+                "that is known of them. The others choose to answer directly."
+            )
+        return found
+
+
+def privacy(design: designs.Design, *, prevalence: Any = None, unknown: Any = None) -> Privacy:
+    """Return a design's epsilon of local differential privacy, and P(trait | each answer).
+
+    The second needs a guess at `prevalence`. A design with an unknown needs a guess at that too.
+    """
+    asked = design
+    if isinstance(design, designs.OptionalUnrelated):
+        asked = designs.UnrelatedQuestion(p=design.p_a, unrelated=design.pi_a)
+    layout = Layout.of(asked, None, unknown)
+    chance = layout.chances(layout.second(None, unknown))
+    table = {"yes_if_not": chance[:, 0, 0], "yes_if_trait": chance[:, 0, 1]}
+    table["epsilon"] = largest_log_ratio(chance)
+    if prevalence is not None:
+        prevalence = _inner_probability("prevalence", prevalence)
+        table["trait_if_yes"], table["trait_if_no"] = suspicion(chance, prevalence).T
+    keys = list(layout.table)
+    found = layout.table.assign(**table).set_index(keys or pd.Index(["everyone"]))
+    return Privacy(design, prevalence, found)
+
+
+def best_design(
+    *, epsilon: Any = None, trait_if_yes: Any = None, prevalence: Any = None
+) -> designs.ForcedResponse:
+    """Return the most precise one-question design that gives at least this privacy.
+
+    Limit `epsilon`, or `trait_if_yes` at a guess of `prevalence`, or both. The result is written
+    as forced response; any design with the same two yes rates is as good. Under the second limit
+    alone, a no clears a person entirely, which may tempt people to give it.
+    """
+    if epsilon is None and trait_if_yes is None:
+        raise ValueError("Pass a limit on privacy: epsilon, or trait_if_yes with prevalence.")
+    most = np.inf
+    if epsilon is not None:
+        most = checks.scalar("epsilon", checks.as_floats("epsilon", epsilon))
+        checks.require("epsilon", most, most >= 1e-9, "at 0 the answers say nothing; pass more")
+    if trait_if_yes is None:
+        return most_precise(most, most)
+    if prevalence is None:
+        raise ValueError("prevalence=None, but trait_if_yes depends on it. Pass a guess.")
+    before = _inner_probability("prevalence", prevalence)
+    after = checks.scalar("trait_if_yes", checks.probability("trait_if_yes", trait_if_yes))
+    ratio = float(special.logit(after) - special.logit(before))
+    rule = f"an informative yes must raise suspicion above the prevalence, {before:g}"
+    checks.require("trait_if_yes", after, ratio >= 1e-9, rule)
+    return most_precise(min(ratio, most), most)
+
+
+def _inner_probability(name: str, value: Any) -> float:
+    found = checks.scalar(name, checks.probability(name, value))
+    checks.require(name, found, 0 < found < 1, "at 0 or 1 there is nothing to reveal")
+    return found

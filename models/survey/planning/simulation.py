@@ -1,0 +1,120 @@
+"""Simulated surveys, in the form that `rb.prevalence` reads."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarebayes.closed_forms import checks, designs
+from rarebayes.closed_forms.checks import Array, Seed
+from rarebayes.closed_forms.planning.power import split
+from rarebayes.models.columns import MAX_ROWS
+from rarebayes.models.survey.planning.layout import Layout
+
+_COLUMNS = ("survey", "stratum", "n", "sensitive", "yes", "trait")
+
+
+def simulate(
+    design: designs.Design,
+    *,
+    prevalence: Any,
+    n: Any,
+    sensitivity: Any = None,
+    unknown: Any = None,
+    groups: Any = None,
+    noncompliance: Any = 0.0,
+    noncompliant_yes: Any = 0.0,
+    counts: bool = False,
+    surveys: int | None = None,
+    random_seed: Seed = None,
+) -> pd.DataFrame:
+    """Simulate a survey under any design. A mapping by stratum in any argument gives strata.
+
+    The columns are "yes" and the hidden "trait", and where they apply "survey", "stratum", the
+    column of a `ByGroup`, "n" and "sensitive".
+
+    Parameters
+    ----------
+    prevalence, n
+        The share with the trait, and the number of people, in each stratum.
+    sensitivity, unknown
+        The true second proportion of `OptionalUnrelated`, or of a design with an unknown.
+    groups
+        For `ByGroup`, each group's share of the sample; by default they are equal.
+    noncompliance, noncompliant_yes
+        The share who ignore the instructions, whatever their trait, and their chance of a yes.
+    counts
+        Return a row of totals for each stratum and group, at a cost that does not depend on n.
+    surveys
+        Repeat the survey this many times, numbered from 0 in the column "survey".
+    """
+    guesses = prevalence, n, sensitivity, unknown, noncompliance, noncompliant_yes
+    layout = Layout.of(design, groups, *guesses)
+    if isinstance(design, designs.ByGroup) and design.column in _COLUMNS:
+        raise ValueError(f"design has column={design.column!r}, a name in use. Choose another.")
+    chances = _joint_chances(layout, *guesses[2:], prevalence)
+    shares = layout.cells.n.reshape(len(layout.strata), -1)
+    people = split(shares, layout.by_stratum("n", n, checks.count)).ravel()
+    repeats = 1 if surveys is None else _repeats(surveys)
+    rows = repeats * (len(people) if counts else people.sum(dtype=float))
+    if rows > MAX_ROWS:
+        raise ValueError(
+            f"The simulation would have {rows:,.0f} rows, and the limit is {MAX_ROWS:,}. "
+            "Pass counts=True, or fewer surveys."
+        )
+    draw = _draw_counts if counts else _draw_people
+    cell, drawn = draw(chances, people, repeats, np.random.default_rng(random_seed))
+    table = (
+        {} if surveys is None else {"survey": np.repeat(np.arange(repeats), len(cell) // repeats)}
+    )
+    table |= {str(name): values.array.take(cell) for name, values in layout.table.items()}
+    return pd.DataFrame(table | drawn, copy=False)
+
+
+def _repeats(surveys: Any) -> int:
+    return int(
+        checks.scalar("surveys", checks.count("surveys", checks.positive("surveys", surveys)))
+    )
+
+
+def _joint_chances(
+    layout: Layout, sensitivity: Any, unknown: Any, share: Any, their_yes: Any, prevalence: Any
+) -> Array:
+    """Return each cell's chances over the answers and then the trait, with the trait fastest."""
+    stratum = layout.cells.stratum
+    chances = layout.chances(layout.second(sensitivity, unknown))
+    yes = layout.by_stratum("noncompliant_yes", their_yes)[stratum]
+    theirs = np.column_stack([yes, 1 - yes])
+    if chances.shape[1] == 4:
+        theirs = (theirs[:, :, None] * theirs[:, None, :]).reshape(-1, 4)
+    ignoring = layout.by_stratum("noncompliance", share)[stratum, None, None]
+    trait = layout.by_stratum("prevalence", prevalence)[stratum, None]
+    joint = designs.blend(chances, theirs[..., None], ignoring) * np.stack([1 - trait, trait], -1)
+    joint = np.maximum(joint.reshape(len(stratum), -1), 0)
+    return joint / joint.sum(axis=1, keepdims=True)
+
+
+def _meanings(outcomes: int) -> dict[str, Array]:
+    """Return what each joint outcome adds to each column."""
+    code = np.arange(outcomes)
+    first = {"sensitive": 1 - code // 4} if outcomes == 8 else {}
+    return first | {"yes": 1 - code // 2 % 2, "trait": code % 2}
+
+
+def _draw_counts(
+    chances: Array, people: Array, repeats: int, rng: np.random.Generator
+) -> tuple[Array, dict[str, Array]]:
+    cell = np.tile(np.arange(len(people)), repeats)
+    drawn = rng.multinomial(people[cell], chances[cell])
+    totals = {name: drawn @ adds for name, adds in _meanings(chances.shape[1]).items()}
+    return cell, {"n": people[cell]} | totals
+
+
+def _draw_people(
+    chances: Array, people: Array, repeats: int, rng: np.random.Generator
+) -> tuple[Array, dict[str, Array]]:
+    cell = np.tile(np.repeat(np.arange(len(people)), people), repeats)
+    uniform, code = rng.random(len(cell)), np.zeros(len(cell), dtype=np.int8)
+    for edge in np.cumsum(chances, axis=1).T[:-1]:
+        code += uniform >= (edge[cell] if len(edge) > 1 else edge)
+    return cell, {name: adds[code] for name, adds in _meanings(chances.shape[1]).items()}
