@@ -105,7 +105,7 @@ class RangeFit(Printable):
     def summary(self, name: str = "prevalence", *, prob: float = 0.95) -> pd.DataFrame:
         """Return the posterior means of the range's ends, and an interval that holds the range.
 
-        The columns are `least` and `most`, then `lower` and `upper`, then the classical ends.
+        The columns are the lower and upper ends of `mean`, of `interval` and of `classical`.
         "compliers" leaves out those who ignore the instructions; it is also the population's range
         if they are like the rest. "cheaters" is identified, and has a mean and an sd.
         """
@@ -117,8 +117,9 @@ class RangeFit(Printable):
         if name == "prevalence":
             values = np.array(list(map(Scenario.overall, self.scenarios.values(), values)))
         least, most = values.min(axis=0), values.max(axis=0)
-        ends = {"least": least[0], "most": most[0], "lower": least[1], "upper": most[2]}
-        ends |= {"classical_least": least[3], "classical_most": most[3]}
+        ends = {"mean_lower": least[0], "mean_upper": most[0]}
+        ends |= {"interval_lower": least[1], "interval_upper": most[2]}
+        ends |= {"classical_lower": least[3], "classical_upper": most[3]}
         return pd.DataFrame(ends, index=tables[0].index).join(tables[0][["n", "missing"]])
 
     def frequentist(self, name: str = "least") -> pd.DataFrame:
@@ -187,8 +188,8 @@ class RangeFit(Printable):
     def finding(self) -> str:
         table = self.summary()
         rows = table.loc[[POPULATION]] if POPULATION in table.index else table
-        least, lower = map(percent, rows[["least", "lower"]].min())
-        most, upper = map(percent, rows[["most", "upper"]].max())
+        least, lower = map(percent, rows[["mean_lower", "interval_lower"]].min())
+        most, upper = map(percent, rows[["mean_upper", "interval_upper"]].max())
         whose = "the population's prevalence" if POPULATION in table.index else "the strata"
         return (
             f"The answers identify only a range, and place {whose} between an estimated {least} "

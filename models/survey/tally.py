@@ -34,7 +34,7 @@ _SIMPLE = Sampling()
 class Tally:
     """A survey's counts. `missing` is by stratum; `unplaced` people have no stratum either.
 
-    `n` is the number of people who answered. In a complex sample the cells hold effective counts.
+    In a complex sample the cells hold effective counts, and `people` the real ones by stratum.
     """
 
     labels: pd.Index
@@ -44,10 +44,14 @@ class Tally:
     missing: Array
     unplaced: int
     replicates: Array
-    n: Array
+    people: Array | None = None
     sampling: Sampling = _SIMPLE
     weighting: Weighting | None = None
     sampling_notes: tuple[str, ...] = ()
+
+    @property
+    def n(self) -> Array:
+        return self.cells.total(self.cells.n) if self.people is None else self.people
 
     @property
     def n_missing(self) -> int:
@@ -70,14 +74,14 @@ def tally(
     """Check and count a survey. A person counts as missing unless every answer is present."""
     require_design(design)
     table = columns.as_table(data)
-    questions = _questions(design, answer, sensitive)
+    questions = question_columns(design, answer, sensitive)
     if n is not None and codes is not None:
         raise ValueError(f"codes={codes!r} is for a row a person, but n={n!r}. Leave one out.")
     read = partial(columns.answers, codes=codes) if n is None else columns.counts
     said = {argument: read(table, argument, name) for argument, name in questions.items()}
     answered = ~np.isnan(list(said.values())).any(axis=0)
     groups = Strata.read(table, strata, answered)
-    people = _people(table, groups, n, answered)
+    people = people_by_row(table, groups, n, answered)
     repeats = _replicates(table, groups, replicates, answered)
     for argument, values in said.items():
         most = people * (repeats[groups.codes] if argument == "answer" else 1)
@@ -124,7 +128,7 @@ def _weighted(
     )
 
 
-def _questions(design: designs.Design, answer: Any, sensitive: Any) -> dict[str, Any]:
+def question_columns(design: designs.Design, answer: Any, sensitive: Any) -> dict[str, Any]:
     if not isinstance(design, designs.OptionalUnrelated):
         if sensitive is not None:
             raise ValueError(
@@ -140,7 +144,7 @@ def _questions(design: designs.Design, answer: Any, sensitive: Any) -> dict[str,
     return {"answer": answer, "sensitive": sensitive}
 
 
-def _people(table: pd.DataFrame, strata: Strata, n: Any, answered: Array) -> Array:
+def people_by_row(table: pd.DataFrame, strata: Strata, n: Any, answered: Array) -> Array:
     """Return the number of people behind each row."""
     if n is None:
         return np.ones(len(table))
