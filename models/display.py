@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-MOST_ROWS = 60
+MOST_ROWS = 80
 
 
 class AnalysisWarning(UserWarning):

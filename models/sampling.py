@@ -1,30 +1,30 @@
 """NUTS for any continuous PyMC model, and draws in ArviZ's layout."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
+import joblib
 import numpy as np
 import nutpie
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
-from nutpie.compiled_pyfunc import from_pyfunc
 from pymc.backends.arviz import find_constants, find_observations
-from pymc.pytensorf import join_nonshared_inputs, rewrite_pregrad
 
 from rarebayes.closed_forms import checks
 from rarebayes.closed_forms.checks import Array, Seed
+from rarebayes.models.compiled import Compiled
 from rarebayes.models.draws import as_dataset
+from rarebayes.models.native import NativeModel
 
 _TARGET_ACCEPT = (0.9, 0.99)
 
 
 class Sampler:
-    """A model compiled once. Each run reads the current values of its `pm.Data`.
+    """NUTS for one model. Each run reads the current values of its `pm.Data`.
 
-    nutpie's own compiler rebuilds its wrapper on every call; going through PyTensor's functions
-    uses their disk cache instead.
+    Models that differ only in their `pm.Data` share one compilation.
     """
 
     def __init__(self, model: pm.Model) -> None:
@@ -35,18 +35,55 @@ class Sampler:
                 f"unknowns of this model are: {found}. Sum them out, or pass observed values."
             )
         self.model = model
-        self._names = [variable.name for variable in model.free_RVs + model.deterministics]
-        values = model.replace_rvs_by_values([model[name] for name in self._names])
         point = model.initial_point(random_seed=0)
-        self.start = np.concatenate([point[value.name].ravel() for value in model.value_vars])
-        (logp, *values), position = join_nonshared_inputs(
-            point, [model.logp(), *values], model.value_vars
-        )
-        logp = rewrite_pregrad(logp)
-        self._logp = pm.compile([position], [logp, pt.grad(logp, position)], mode="NUMBA")
-        self._values = pm.compile([position], values, mode="NUMBA", on_unused_input="ignore")
+        values = [point[value.name] for value in model.value_vars]
+        self.start = np.concatenate([value.ravel() for value in values], dtype=float)
+        self._shapes = [value.shape for value in values]
+        self._logp = Compiled([model.logp()], model.value_vars, self._shapes, gradient=True)
 
-    def run(
+    def run(self, **settings: Any) -> xr.DataTree:
+        """Draw by NUTS, with the settings `draws`, `tune`, `chains` and `random_seed`.
+
+        Unless `target_accept` is set too, a run that diverges is redone in finer steps.
+        """
+        trace = self._trace(**settings)
+        dims, coords = self.model.named_vars_to_dims, self.model.coords
+        groups: Mapping[str, xr.Dataset] = {
+            "posterior": as_dataset(self.values(trace.posterior["position"].values), dims, coords),
+            "sample_stats": trace.sample_stats.dataset,
+            "observed_data": as_dataset(find_observations(self.model), dims, coords, ()),
+            "constant_data": as_dataset(find_constants(self.model), dims, coords, ()),
+        }
+        return xr.DataTree.from_dict({name: data for name, data in groups.items() if len(data)})
+
+    def positions(self, **settings: Any) -> tuple[Array, Array]:
+        """Return unconstrained draws as (chain, draw, size), and which of them diverged."""
+        trace = self._trace(**settings)
+        return trace.posterior["position"].values, trace.sample_stats["diverging"].values
+
+    def values(self, positions: Array) -> dict[str, Array]:
+        """Return the model's variables and deterministics at these positions."""
+        names, compiled = self._values
+        data = compiled.packed_data()
+        rows = [
+            compiled.function(position, data) for position in positions.reshape(-1, len(self.start))
+        ]
+        return {
+            name: np.reshape(drawn, (*positions.shape[:-1], *np.shape(drawn[0])))
+            for name, drawn in zip(names, zip(*rows, strict=True), strict=True)
+        }
+
+    @cached_property
+    def _values(self) -> tuple[list[str], Compiled]:
+        variables = self.model.free_RVs + self.model.deterministics
+        outputs = self.model.replace_rvs_by_values(variables)
+        compiled = Compiled(outputs, self.model.value_vars, self._shapes)
+        return [variable.name for variable in variables], compiled
+
+    def _jittered_start(self, seed: int) -> Array:
+        return self.start + np.random.default_rng(seed).uniform(-1, 1, len(self.start))
+
+    def _trace(
         self,
         *,
         draws: int = 1000,
@@ -55,68 +92,43 @@ class Sampler:
         target_accept: float | None = None,
         random_seed: Seed = None,
     ) -> xr.DataTree:
-        """Draw by NUTS. Without a `target_accept`, a run that diverges is redone in finer steps."""
         settings = {"draws": draws, "tune": tune, "chains": chains}
         for name, value in settings.items():
             settings[name] = int(checks.count(name, checks.positive(name, value)))
-        rng = np.random.default_rng(random_seed)
+        rng, data = np.random.default_rng(random_seed), self._logp.packed_data()
+        native = NativeModel({}, self._logp.function, data, len(self.start), self._jittered_start)
         for target in _TARGET_ACCEPT if target_accept is None else (target_accept,):
             checks.require("target_accept", target, 0 < target < 1, "pass a value such as 0.9")
-            trace = nutpie.sample(
-                self._for_nutpie(),
+            running = nutpie.sample(
+                native,
                 **settings,
-                cores=1,  # The compiled function holds the interpreter's lock.
+                cores=min(settings["chains"], joblib.cpu_count()),
                 seed=int(rng.integers(2**62)),
                 target_accept=target,
                 save_warmup=False,
                 progress_bar=sys.stderr.isatty(),
+                blocking=False,
             )
+            trace = _wait(running)
             if not trace.sample_stats["diverging"].any():
                 break
-        return self._as_tree(trace)
-
-    def _for_nutpie(self) -> Any:
-        log_density = _without_overhead(self._logp)
-
-        def logp(position: Array) -> tuple[float, Array]:
-            value, gradient = log_density(position)
-            return float(value), gradient
-
-        def jittered_start(seed: int) -> Array:
-            return self.start + np.random.default_rng(seed).uniform(-1, 1, len(self.start))
-
-        return from_pyfunc(
-            len(self.start),
-            lambda: logp,
-            lambda *_: lambda position: {"position": position},
-            [np.dtype(float)],
-            [self.start.shape],
-            ["position"],
-            make_initial_point_fn=jittered_start,
-        )
-
-    def _as_tree(self, trace: xr.DataTree) -> xr.DataTree:
-        positions, values = trace.posterior["position"].values, _without_overhead(self._values)
-        rows = [values(position) for position in positions.reshape(-1, len(self.start))]
-        posterior = {
-            name: np.reshape(drawn, (*positions.shape[:2], *np.shape(drawn[0])))
-            for name, drawn in zip(self._names, zip(*rows, strict=True), strict=True)
-        }
-        dims, coords = self.model.named_vars_to_dims, self.model.coords
-        groups: Mapping[str, xr.Dataset] = {
-            "posterior": as_dataset(posterior, dims, coords),
-            "sample_stats": trace.sample_stats.dataset,
-            "observed_data": as_dataset(find_observations(self.model), dims, coords, ()),
-            "constant_data": as_dataset(find_constants(self.model), dims, coords, ()),
-        }
-        return xr.DataTree.from_dict({name: data for name, data in groups.items() if len(data)})
+        return trace
 
 
-def _without_overhead(function: Any) -> Callable[[Array], Any]:
-    """Call numba directly: PyTensor's argument handling costs more than a small model does."""
-    shared = [container.data for container in function.input_storage[1:]]
-    compiled = function.vm.jit_fn
-    return lambda position: compiled(position, *shared)
+def _wait(running: Any) -> xr.DataTree:
+    """Left to itself, nutpie answers an interrupt with a partial trace that looks complete."""
+    try:
+        return running.wait()
+    except KeyboardInterrupt:
+        running.cancel()
+        raise
+    except RuntimeError as error:
+        if "initialization" not in str(error):
+            raise
+        raise ValueError(
+            "The model's log density or its gradient is not finite at any starting point. "
+            "Run model.debug() to see which variable is at fault, or set initval."
+        ) from None
 
 
 def sample(model: pm.Model, **settings: Any) -> xr.DataTree:

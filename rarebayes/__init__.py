@@ -38,6 +38,7 @@ _HOMES = {
     "PriorSet": "closed_forms.imprecise.prior_set",
     "imprecise_glm": "models.imprecise.glm",
     "imprecise_posterior": "models.imprecise.posterior",
+    "outcome_regression": "models.survey.outcome",
     "prior_bounds": "models.imprecise.any_model",
     "regression": "models.survey.regression",
     "report": "files.html_report",

@@ -170,13 +170,14 @@ class Comparison(Printable):
         table = self._table
         means = table.xs("mean", level="statistic")
         sds = (means["detectable"] / (means["mcse"] * np.sqrt(means["ess"]))).max()
+        largest = table["z"].abs().max()
         skipped = int(table["status"].str.startswith("not").sum())
         return [
             *self.problems,
-            f"{len(table) - skipped:,} comparisons; the largest |z| is {table['z'].abs().max():.2f}. "
+            f"{len(table) - skipped:,} comparisons; the largest |z| is {largest:.2f}. "
             f"Above {self.threshold:.2f} a row fails, so right answers fail in at most "
             f"{self.false_alarm:.2%} of runs."
-            + (f" {skipped:,} Linex rows cannot be checked by sampling." if skipped else ""),
+            + (f" Linex rows that sampling cannot check: {skipped:,}." if skipped else ""),
             f"An error in any mean of {sds:.2g} posterior standard deviations would be detected 9 "
             "times in 10. The column `detectable` gives that smallest error for each row.",
         ]

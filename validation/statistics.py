@@ -83,7 +83,7 @@ def _linex(draws: Array, exact: Posterior, c: float) -> Statistic:
         excess, error, ess = _average(np.expm1(np.minimum(exponent, 300)), exact_sd)
         nuts = estimate - np.log1p(excess) / c
         z = -np.sign(c) * excess / error
-    mcse, z, ess = (np.where(checkable, values, np.nan) for values in (error / abs(c), z, ess))
+    nuts, mcse, z, ess = (np.where(checkable, v, np.nan) for v in (nuts, error / abs(c), z, ess))
     status = np.select([checkable, np.isinf(twice)], [CHECKED, _INFINITE], _TOO_LARGE)
     return Statistic(f"Linex({c:g})", estimate, nuts, mcse, z, ess, status)
 

@@ -38,10 +38,10 @@ class PooledPosterior:
         self._hierarchy, self._rows = hierarchy, rows
         for points in _SPREAD_POINTS:
             self._rule = hierarchy.rule.with_points(points)
-            self._levels = hierarchy.integrate_levels(self._rule)
-            self._log_total = special.logsumexp(self._levels.log_total)
-            self._share = np.exp(self._levels.log_total - self._log_total)
-            if abs(2 * self._share[::2].sum() - 1) > _HALF_RULE_TOLERANCE:
+            self.levels = hierarchy.integrate_levels(self._rule)
+            self._log_total = special.logsumexp(self.levels.log_total)
+            self.share = np.exp(self.levels.log_total - self._log_total)
+            if abs(2 * self.share[::2].sum() - 1) > _HALF_RULE_TOLERANCE:
                 continue
             panels, error = self._strata_panels()
             if error.max() < _HALF_RULE_TOLERANCE:
@@ -57,7 +57,7 @@ class PooledPosterior:
 
     def _leave_one_out(self) -> tuple[Panels, Array]:
         """Return the hyperposterior over each stratum's marginal likelihood, and its spreads."""
-        hierarchy, levels = self._hierarchy, self._levels
+        hierarchy, levels = self._hierarchy, self.levels
         log_joint, kept = hierarchy.log_joint(self._rule), []
         held = levels.panels.log_mass - self._log_total > np.log(_NEGLIGIBLE_MASS)
         owner, joint = levels.owner[held], levels.panels.select(held)
@@ -104,18 +104,18 @@ class PooledPosterior:
         """Start from the likelihoods' panels, and mark the peak that small spreads make."""
         lowest = min(np.min(levels.left - 10 * spread), -64)
         highest = max(np.max(levels.right + 10 * spread), 64)
-        tightest = np.flatnonzero(self._share > 1e-8)[:1]
-        peak = Table(self._levels).ppf(tightest, np.array([1e-4, 1 - 1e-4]))
+        tightest = np.flatnonzero(self.share > 1e-8)[:1]
+        peak = Table(self.levels).ppf(tightest, np.array([1e-4, 1 - 1e-4]))
         inner = self._hierarchy.likelihood.panels.left
         return np.unique([lowest, highest, *peak, *inner[(inner > lowest) & (inner < highest)]])
 
     def new_stratum_moments(self) -> tuple[float, float]:
         """Return the mean and variance of the proportion in a stratum not yet seen."""
-        table, (z, weights) = Table(self._levels), hermegauss(48)
+        table, (z, weights) = Table(self.levels), hermegauss(48)
         spread = self._rule.spread[table.owner, None, None]
         values = special.expit(table.panels.points[..., None] + spread * z)
-        mean = self._share @ table.expect(values @ weights / weights.sum())
-        var = self._share @ table.expect((values - mean) ** 2 @ weights / weights.sum())
+        mean = self.share @ table.expect(values @ weights / weights.sum())
+        var = self.share @ table.expect((values - mean) ** 2 @ weights / weights.sum())
         return float(mean), float(var)
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
@@ -127,7 +127,7 @@ class PooledPosterior:
         """Interpolate between the rule's spreads, so that the draws have no atoms."""
         from scipy.interpolate import CubicSpline
 
-        u, height = self._rule.u, self._share * np.where(self._rule.u == 0, 2, 1)
+        u, height = self._rule.u, self.share * np.where(self._rule.u == 0, 2, 1)
         ends = ((1, 0.0) if u[0] == 0 else "not-a-knot", "not-a-knot")
         fine = np.linspace(u[0], u[-1], 4097)
         density = np.exp(CubicSpline(u, np.log(np.maximum(height, 1e-30)), bc_type=ends)(fine))
@@ -135,7 +135,7 @@ class PooledPosterior:
         drawn = np.interp(rng.random(size) * cdf[-1], cdf, fine)
         # One uniform gives a level at every spread of the rule; a spline joins them.
         uniform = np.broadcast_to(rng.random((size, 1)), (size, len(u)))
-        quantiles = Table(self._levels).ppf(np.arange(len(u)), uniform)
+        quantiles = Table(self.levels).ppf(np.arange(len(u)), uniform)
         basis = CubicSpline(u, np.eye(len(u)))(drawn)
         return np.sum(quantiles * basis, axis=1), self._rule.unit * np.sinh(drawn)
 

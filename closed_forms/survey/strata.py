@@ -9,7 +9,7 @@ from rarebayes.closed_forms import priors
 from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.quadrature.adaptive import LogDensity
 from rarebayes.closed_forms.quadrature.tabulated import ProportionPosterior
-from rarebayes.closed_forms.survey.cells import BinaryCells, Cells, OptionalCells
+from rarebayes.closed_forms.survey.cells import BinaryCells, Cells
 from rarebayes.closed_forms.survey.hierarchy import Hierarchy
 from rarebayes.closed_forms.survey.kernel import Kernel, PriorShape
 from rarebayes.closed_forms.survey.optional import OptionalLikelihood
@@ -35,35 +35,35 @@ class StrataPosterior:
         shape = PriorShape.of(prior, cells.strata)
         other = PriorShape.of(sensitivity_prior or UNIFORM, cells.strata, "sensitivity_prior")
         terms = cells.terms()
-        chosen, self._rows = terms.distinct(*shape.columns, *other.columns)
-        self._terms, self._prior = terms.take(chosen), shape.take(chosen)
+        chosen, self.rows = terms.distinct(*shape.columns, *other.columns)
+        self.terms, self._prior = terms.take(chosen), shape.take(chosen)
         self._optional = None
-        if isinstance(cells, OptionalCells):
-            self._optional = OptionalLikelihood(self._terms, other.take(chosen))
+        if terms.ends.ndim == 3:  # The likelihood has a second unknown proportion.
+            self._optional = OptionalLikelihood(self.terms, other.take(chosen))
 
-    def _log_likelihood(self) -> LogDensity:
+    def log_likelihood(self) -> LogDensity:
         if self._optional:
             return self._optional
-        size = self._terms.size
-        peaked, _ = Kernel(self._terms, PriorShape.of(UNIFORM, size)).centred()
-        return Kernel(self._terms, PriorShape.flat(size), peaked.anchor).log_ratio
+        size = self.terms.size
+        peaked, _ = Kernel(self.terms, PriorShape.of(UNIFORM, size)).centred()
+        return Kernel(self.terms, PriorShape.flat(size), peaked.anchor).log_ratio
 
     @cached_property
     def pooled(self) -> PooledPosterior:
         assert self._spread is not None
         level_prior = self._prior.take(np.zeros(1, dtype=int))
         require_integrable(level_prior.power)
-        copies, rounding = np.bincount(self._rows), self._terms.rounding
-        hierarchy = Hierarchy(self._log_likelihood(), copies, level_prior, self._spread, rounding)
-        return PooledPosterior(hierarchy, self._rows)
+        copies, rounding = np.bincount(self.rows), self.terms.rounding
+        hierarchy = Hierarchy(self.log_likelihood(), copies, level_prior, self._spread, rounding)
+        return PooledPosterior(hierarchy, self.rows)
 
     @cached_property
     def prevalence(self) -> ProportionPosterior:
         if self._spread is not None:
             return self.pooled.strata
         if self._optional:
-            return self._optional.prevalence_posterior(self._prior, self._rows)
-        return posterior_from_terms(self._terms, self._prior, (self._terms.size,)).take(self._rows)
+            return self._optional.prevalence_posterior(self._prior, self.rows)
+        return posterior_from_terms(self.terms, self._prior, (self.terms.size,)).take(self.rows)
 
     @cached_property
     def sensitivity(self) -> ProportionPosterior:
@@ -74,14 +74,14 @@ class StrataPosterior:
         """Return independent draws from the joint posterior, with the draw on the first axis."""
         draws = {}
         if self._spread is None:
-            uniform = rng.random((size, len(self._rows)))
+            uniform = rng.random((size, len(self.rows)))
             logit = self.prevalence.table.ppf(self.prevalence.rows, uniform)
         else:
             level, draws["spread"], logit = self.pooled.draw(size, rng)
             draws["level"] = special.expit(level)
         draws["prevalence"] = special.expit(logit)
         if self._optional:
-            drawn = self._optional.draw_sensitivity(self._rows, logit, rng)
+            drawn = self._optional.draw_sensitivity(self.rows, logit, rng)
             draws["sensitivity"] = special.expit(drawn)
         return draws
 

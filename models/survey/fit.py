@@ -111,9 +111,9 @@ class SurveyFit(Printable):
 
         The settings are `draws`, `tune`, `chains`, `target_accept` and `random_seed`.
         """
-        from rarebayes.models.sampling import Sampler
+        from rarebayes.models.sampling import sample
 
-        return Sampler(self.model).run(**{"random_seed": self.random_seed} | settings)
+        return sample(self.model, **{"random_seed": self.random_seed} | settings)
 
     def _variable(self, name: str | None) -> str:
         if name is None:

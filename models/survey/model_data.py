@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import pymc as pm
 
 from rarebayes.closed_forms import designs
@@ -10,7 +9,12 @@ from rarebayes.closed_forms.checks import Array
 
 
 def count_data(name: str, values: Array) -> Any:
-    return pm.Data(name, values.astype(np.int64))
+    """Keep counts as floats: `pm.Data` would narrow integers to 32 bits."""
+    return pm.Data(name, values.astype(float))
+
+
+def index_data(name: str, values: Array) -> Any:
+    return pm.Data(name, values)
 
 
 def design_data[Kind: designs.Design](

@@ -19,10 +19,11 @@ from rarebayes.closed_forms.survey.kernel import PROPORTION_PRIORS
 from rarebayes.closed_forms.survey.proportion import UNIFORM, proportion_posterior
 from rarebayes.closed_forms.survey.robustness import PAPER_C, PAPER_DELTAS
 from rarebayes.closed_forms.weighted_sum import weighted_sum
-from rarebayes.models.display import AnalysisWarning
+from rarebayes.models.display import AnalysisWarning, percent
 from rarebayes.models.survey import notes
 from rarebayes.models.survey.fit import SurveyFit
 from rarebayes.models.survey.robustness import robustness_table
+from rarebayes.models.survey.rows import POPULATION
 from rarebayes.models.survey.tally import Tally, tally
 
 if TYPE_CHECKING:
@@ -117,9 +118,10 @@ def _one_cell_each(survey: Tally) -> Tally:
     first = np.searchsorted(cells.stratum, np.arange(cells.strata))
     for name, values in cells.design.parameters.items():
         if np.any(varies := values != values[first][cells.stratum]):
+            found = checks.listing(survey.labels[np.unique(cells.stratum[varies])])
             raise ValueError(
-                f"{name} varies within stratum {checks.listing(survey.labels[cells.stratum[varies]])}"
-                ". The paper's model needs one design for a stratum; rb.prevalence does not."
+                f"{name} varies within stratum {found}. The paper's model needs one design for a "
+                "stratum; rb.prevalence does not."
             )
     design = cells.design.replace(**{k: v[first] for k, v in cells.design.parameters.items()})
     n, yes, sensitive = map(cells.total, (cells.n, cells.yes, cells.sensitive))
@@ -185,7 +187,7 @@ class PoissonFit(SurveyFit):
             "shift": with_prior - alone,
             "shift_in_se": (self.rate.mean() - self._count) / se,
         }
-        return pd.DataFrame(table, index=self._index[: self.cells.strata])
+        return pd.DataFrame(table, index=self.survey.labels.rename("stratum"))
 
     def robustness(self, c: Any = PAPER_C, deltas: Any = PAPER_DELTAS) -> pd.DataFrame:
         """Return the paper's Table 1 for these data: the plug-in prevalence by c and by prior.
@@ -235,6 +237,24 @@ class PoissonFit(SurveyFit):
     @property
     def title(self) -> str:
         return f"Mehta and Aggarwal's model for {self.n:,} people under {self.design!r}"
+
+    @property
+    def finding(self) -> str:
+        prevalence = self._flagged(self.rate.mean())["prevalence"]
+        if POPULATION in self._index:
+            found = f"is {percent(prevalence[-1])} for the population"
+        else:
+            found = (
+                f"runs from {percent(prevalence.min())} to {percent(prevalence.max())} by stratum"
+            )
+        return (
+            f"The paper's plug-in estimate of the share with the trait {found}. It has no interval."
+        )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        chosen = {"rate_prior": self.rate_prior, "sensitivity_prior": self.sensitivity_prior}
+        return super().settings | chosen | {"replicates": self.survey.replicates}
 
     def tables(self) -> dict[str, pd.DataFrame]:
         rate = self._describe("rate", 0.95).assign(**self._flagged(self.rate.mean()))
