@@ -1,0 +1,1 @@
+"""Bounds over priors by reweighting: the likelihood is evaluated once, on nodes or draws."""

@@ -1,0 +1,210 @@
+"""Clouds: points at which the likelihood is known, reweighted to stand for many posteriors.
+
+Throughout, a *point* is a prior, as a vector of hyperparameters, and a *node* is a value of the
+model's unknowns.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from rarebayes.closed_forms.approximation.weights import smooth
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.numerics import blocks
+from rarebayes.closed_forms.reweighting.statistics import Statistic, Target, normalised
+
+GROUPS = 40
+# Reported errors are this many standard errors, so that a true value seldom lies outside them.
+STANDARD_ERRORS = 3.5
+K_LIMIT = 0.7
+
+_WEIGHTS_AT_ONCE = 100_000
+_LEAST_IN_TAIL = 5
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A summary under one prior. `failure` says which check it missed, if any."""
+
+    point: Array
+    value: float
+    error: float
+    method: str
+    failure: str = ""
+    ess: float = np.nan
+    pareto_k: float = np.nan
+    standard_error: float = np.nan
+
+
+class Surface(Protocol):
+    """Summaries as functions of the prior, which is what a search needs."""
+
+    def screen(self, targets: Sequence[Target], points: Array) -> Array:
+        """Return the values as (target, point)."""
+
+    def slopes(self, targets: Sequence[Target], points: Array) -> tuple[Array, Array]:
+        """Return the value and the gradient of each target at its own point."""
+
+
+class CheckedSurface(Surface, Protocol):
+    """A surface that knows where it can be trusted."""
+
+    def estimate(self, target: Target, point: Array) -> Estimate: ...
+
+    def slope_error(self, target: Target, point: Array) -> Array:
+        """Return the error of each entry of the gradient."""
+
+
+class Weighting(Protocol):
+    """How the weights of a model's nodes, and its quantities there, depend on the prior."""
+
+    size: int
+
+    def log_weights(self, points: Array) -> Array:
+        """Return a new array (point, node), up to a constant in each row."""
+
+    def score(self, points: Array, multiples: Array) -> Array:
+        """Return Σ multiples × the gradient of the log weight, for rows that each sum to 0.
+
+        `points` has a row for each, or one for all.
+        """
+
+    def values(self, quantity: Any, points: Array) -> Array:
+        """Return a quantity as (point, node), with one row if the prior does not affect it."""
+
+
+class Cloud(ABC):
+    """What quadrature nodes and random draws share."""
+
+    def __init__(self, weighting: Weighting) -> None:
+        self.weighting = weighting
+
+    def weights(self, points: Array) -> Array:
+        return normalised(self.weighting.log_weights(points))
+
+    def in_blocks(self, points: Array) -> list[slice]:
+        """Split points so that their weights stay in the processor's cache."""
+        return list(blocks(len(points), max(_WEIGHTS_AT_ONCE / self.weighting.size, 8)))
+
+    def screen(self, targets: Sequence[Target], points: Array) -> Array:
+        found = np.empty((len(targets), len(points)))
+        for block in self.in_blocks(points):
+            weights = self.weights(points[block])
+            for row, target in enumerate(targets):
+                found[row, block] = self.summary(target, points[block], weights)
+        return found
+
+    def summary(self, target: Target, points: Array, weights: Array) -> Array:
+        return target.statistic.value(weights, self.weighting.values(target.quantity, points))
+
+    def terms(self, target: Target, point: Array, weights: Array) -> tuple[float, Array]:
+        """Return a summary, and each node's weight times its influence."""
+        values = self.weighting.values(target.quantity, point[None])[0]
+        value, influence = target.statistic.influence(weights, values)
+        return value, weights * influence
+
+    def slopes(self, targets: Sequence[Target], points: Array) -> tuple[Array, Array]:
+        values, gradients = np.empty(len(points)), np.empty(points.shape)
+        for block in self.in_blocks(points):
+            weights = self.weights(points[block])
+            values[block], gradients[block] = self.tilts(targets[block], points[block], weights)
+        return values, gradients
+
+    def tilts(
+        self, targets: Sequence[Target], points: Array, weights: Array
+    ) -> tuple[Array, Array]:
+        """Return values and covariance gradients, given the weights."""
+        values, terms = zip(*map(self.terms, targets, points, weights), strict=True)
+        return np.array(values), self.weighting.score(points, np.array(terms))
+
+    def slope_error(self, target: Target, point: Array) -> Array:
+        return np.zeros(len(point))
+
+    @abstractmethod
+    def density(self, quantity: Any, point: Array, x: Array) -> Array:
+        """Return a quantity's posterior density."""
+
+    @abstractmethod
+    def estimate(self, target: Target, point: Array) -> Estimate:
+        """Return a summary with its error and its checks."""
+
+
+class Draws(Cloud):
+    """Random draws in `GROUPS` groups, which are close to independent of each other.
+
+    The spread between groups gives errors that allow for autocorrelation and antithetic pairs.
+    """
+
+    def __init__(self, weighting: Weighting, group: Array, least_ess: float, method: str) -> None:
+        super().__init__(weighting)
+        self.group, self.least_ess, self.method = group, least_ess, method
+
+    def effective_sizes(self, points: Array) -> Array:
+        weights = self.weights(points)
+        return weights.sum(axis=1) / (np.einsum("ij,ij->i", weights, weights) + 1e-100)
+
+    def diagnose(self, point: Array) -> tuple[float, float]:
+        """Return the effective sample size and the Pareto k of the weights under a prior."""
+        weights = self.weights(point[None])[0]
+        if weights.max() < 1e-200:
+            return 0.0, np.inf
+        return 1 / (weights @ weights), _tail_shape(weights)
+
+    def density(self, quantity: Any, point: Array, x: Array) -> Array:
+        """Return a kernel estimate on an even grid, for plots."""
+        weights, values = self.weights(point[None]), self.weighting.values(quantity, point[None])
+        low, high = (Statistic("quantile", q).value(weights, values)[0] for q in (0.25, 0.75))
+        step = x[1] - x[0]
+        width = max(0.8 * (high - low) * np.square(weights).sum() ** 0.2, step)
+        edges = np.append(x - step / 2, x[-1] + step / 2)
+        kernel = np.exp(-0.5 * ((x[:, None] - x) / width) ** 2)
+        masses = np.histogram(values[0], edges, weights=weights[0])[0]
+        return kernel @ masses / kernel.sum(axis=1) / step
+
+    def group_sums(self, terms: Array) -> Array:
+        return np.bincount(self.group, terms, GROUPS)
+
+    def standard_error(self, terms: Array) -> float:
+        sums = self.group_sums(terms)
+        return float(np.sqrt(sums @ sums * GROUPS / (GROUPS - 1)))
+
+    def estimate(self, target: Target, point: Array) -> Estimate:
+        weights, statistic = self.weights(point[None])[0], target.statistic
+        (ess, k), (value, terms) = self.diagnose(point), self.terms(target, point, weights)
+        if ess < self.least_ess or k > K_LIMIT:
+            failure = f"the weights have an effective size of {ess:.0f} and a Pareto k of {k:.2f}"
+            return Estimate(point, value, np.inf, self.method, failure, ess, k)
+        standard_error, failure = self.standard_error(terms), ""
+        error = STANDARD_ERRORS * standard_error
+        if statistic.kind == "probability":
+            error += STANDARD_ERRORS / ess  # An event that no draw shows may still happen.
+        elif statistic.kind == "quantile":
+            if statistic.tail * ess < _LEAST_IN_TAIL:
+                failure = "too few draws lie beyond this quantile; ask for a less extreme one"
+        elif not _tail_shape(np.abs(terms)) <= K_LIMIT:
+            failure = "its tail is too heavy for draws to average; ask for stat='median'"
+        return Estimate(point, value, error, self.method, failure, ess, k, standard_error)
+
+    def slope_error(self, target: Target, point: Array) -> Array:
+        weights = self.weights(point[None])[0]
+        parts = self.terms(target, point, weights)[1] * (self.group == np.arange(GROUPS)[:, None])
+        slopes = self.weighting.score(point[None], parts - parts.sum(axis=1)[:, None] * weights)
+        return STANDARD_ERRORS * np.sqrt(GROUPS) * slopes.std(axis=0, ddof=1)
+
+
+def _tail_shape(sizes: Array) -> float:
+    """Return Pareto k. A tail that holds no more than its share cannot be heavy, or be fitted."""
+    # Ties, from discrete unknowns or from rejected moves, would spoil the fit.
+    largest = np.unique(sizes[sizes > 1e-200])
+    if len(largest) < 100:
+        return -np.inf if sizes.max() <= 0.05 * sizes.sum() + 1e-200 else np.inf
+    k = float(smooth(np.log(largest)).pareto_k)
+    return min(k, 0.5) if largest[-1] * sizes.size < 10 * sizes.sum() else k
+
+
+def chain_groups(chains: int, draws: int) -> Array:
+    """Number the draws of chains, laid end to end, by the stretch that they lie in."""
+    return np.arange(chains * draws) * GROUPS // (chains * draws)

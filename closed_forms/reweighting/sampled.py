@@ -1,0 +1,172 @@
+"""Sampling over a set of normal priors: shared draws where they hold, and local ones elsewhere."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rarebayes.closed_forms.approximation.importance import around, importance_sample
+from rarebayes.closed_forms.approximation.mode import Mode, inverse_root
+from rarebayes.closed_forms.approximation.proposal import Mixture, StudentT
+from rarebayes.closed_forms.checks import AccuracyError, Array
+from rarebayes.closed_forms.reweighting.clouds import GROUPS, K_LIMIT, Draws, Estimate, Surface
+from rarebayes.closed_forms.reweighting.extremes import Ascent, Source
+from rarebayes.closed_forms.reweighting.laplace import Laplace, tilt_of
+from rarebayes.closed_forms.reweighting.normal_priors import Normals, NormalWeighting
+from rarebayes.closed_forms.reweighting.statistics import Target
+
+_NUMBERS_KEPT = 30_000_000
+_MOST_GROWTH = 16
+_PILOT = 4000
+_SKEWED = 0.03
+_FEW = 25
+
+
+@dataclass(frozen=True)
+class Request:
+    """The posterior to be sampled: that under the prior at `point`, times exp(`tilt` · x) too."""
+
+    laplace: Laplace
+    point: Array
+    tilt: Array
+    least_ess: float
+    rng: np.random.Generator
+
+    @cached_property
+    def mode(self) -> Mode:
+        return self.laplace.mode(self.point)
+
+    @cached_property
+    def prior(self) -> Normals:
+        return Normals(self.point)
+
+    def log_density(self, nodes: Array) -> Array:
+        return self.laplace.likelihood.values(nodes) + self.prior.log_density(nodes)[0]
+
+    def cloud(self, nodes: Array, log_base: Array, group: Array, method: str) -> Draws:
+        weighting = NormalWeighting(nodes, log_base, self.mode.point, self.prior.size)
+        return Draws(weighting, group, self.least_ess, method)
+
+
+# Returns draws that pass their checks under the requested prior, or raises AccuracyError.
+type Sampler = Callable[[Request], Draws]
+
+
+class Sampled(Source):
+    """Laplace's approximation guides the search, and `samplers` are tried in turn at its optima."""
+
+    tolerance = 1e-6
+
+    def __init__(
+        self, laplace: Laplace, samplers: Sequence[Sampler], least_ess: float, seed: int
+    ) -> None:
+        self._laplace, self.region, self._samplers = laplace, laplace.region, samplers
+        self._least_ess, self._seed = least_ess, seed
+        self._local: dict[bytes, Draws] = {}
+        # The widest prior of the set makes the posterior that best covers the others.
+        spread = -np.log(Normals(laplace.members).sharpness).sum(axis=1)
+        self._reference = self._widest(laplace.central, laplace.members[spread.argmax()])
+        self.shared = self.sample(self._reference)
+
+    def _widest(self, central: Array, widest: Array) -> Array:
+        size = Normals(central).size
+        point = central.copy()
+        point[size : 2 * size] = self.region.upper[size : 2 * size]
+        return point if self.region.contains(point) else widest
+
+    def sample(self, point: Array, tilt: Array | None = None) -> Draws:
+        """Return draws made for one prior. They do not depend on what was asked before."""
+        tilt = np.zeros(self._laplace.likelihood.size) if tilt is None else tilt + 0.0
+        key = point.tobytes() + tilt.tobytes()
+        if key not in self._local:
+            rng = np.random.default_rng([self._seed, zlib.crc32(key)])
+            cloud = self._first_to_pass(Request(self._laplace, point, tilt, self._least_ess, rng))
+            room = _NUMBERS_KEPT // (4 * len(tilt) * cloud.weighting.size)
+            self._local = dict(list(self._local.items())[-room - 1 :]) | {key: cloud}
+        return self._local[key]
+
+    def _first_to_pass(self, request: Request) -> Draws:
+        for sampler in self._samplers[:-1]:
+            try:
+                return sampler(request)
+            except AccuracyError:
+                continue
+        return self._samplers[-1](request)
+
+    @cached_property
+    def guides(self) -> tuple[Surface, ...]:  # type: ignore[override]
+        """Skew can put an optimum on a hill that Laplace's guide ranks second, so others help."""
+        guides = list(self._laplace.guides)
+        mode = self._laplace.mode(self._reference)
+        mean = self.shared.weights(self._reference[None])[0] @ self.shared.weighting.nodes
+        if np.abs((mean - mode.point) / np.linalg.norm(mode.root, axis=1)).max() > _SKEWED:
+            guides.append(self._laplace.quadratic(self._reference, mode, mean))
+        # In many dimensions a search on draws would find mostly their noise.
+        return (*guides, self.shared) if self.region.free.sum() <= _FEW else tuple(guides)
+
+    def rehearse(self, target: Target, sign: int, point: Array) -> Array:
+        if not self.shared.estimate(target, point).failure:
+            return point
+        return Ascent(self._laplace, target, sign).settle(point).point
+
+    def cover(self, target: Target, point: Array) -> tuple[Draws, Estimate]:
+        cloud, found = self.shared, self.shared.estimate(target, point)
+        if found.failure:
+            found = (cloud := self.sample(point, tilt_of(target))).estimate(target, point)
+        if found.failure:
+            raise AccuracyError(
+                f"Sampling by {found.method} cannot vouch for this summary: {found.failure}."
+            )
+        return cloud, found
+
+
+def importance(request: Request) -> Draws:
+    """Draw from Student-t proposals. If their weights are uneven, learn better ones."""
+    size, guards = int(4 * request.least_ess), _guards(request)
+    proposal = around(request.mode, guards)
+    cloud = _weigh(request, proposal, size)
+    ess, k = cloud.diagnose(request.point)
+    if ess < request.least_ess or k > K_LIMIT:
+        pilot = max(_PILOT, 150 * len(request.mode.point))
+        learnt = importance_sample(request.log_density, request.mode, pilot, request.rng, guards)
+        proposal, size = learnt.proposal, 1.5 * request.least_ess * pilot / learnt.weights.ess
+        ess, k = learnt.weights.ess, learnt.weights.pareto_k
+        if k <= K_LIMIT and size <= _MOST_GROWTH * 4 * request.least_ess:
+            cloud = _weigh(request, proposal, int(max(size, 3 * request.least_ess)))
+            ess, k = cloud.diagnose(request.point)
+    if not (ess >= request.least_ess and k <= K_LIMIT):
+        raise AccuracyError(
+            f"Importance sampling failed its check under a prior of the set: the weights have an "
+            f"effective size of {ess:.0f} and a Pareto k of {k:.2f}. Pass method='auto' or 'nuts'."
+        )
+    return cloud
+
+
+def _guards(request: Request) -> list[StudentT]:
+    """Where a likelihood levels off, the posterior's tails are those of the prior."""
+    if getattr(request.laplace.likelihood, "is_concave", False):
+        return []
+    mode, prior = request.mode, request.prior
+    centre, root = mode.point.copy(), np.diag(np.linalg.norm(mode.root, axis=1))
+    centre[: prior.size] = prior.mean
+    root[: prior.size, : prior.size] = inverse_root(-prior.precision(prior.size))
+    return [StudentT(centre, root, 7.0)]
+
+
+def _weigh(request: Request, proposal: Mixture, size: int) -> Draws:
+    """Draw in mirrored pairs, which leaves little error where a posterior is nearly symmetric."""
+    if request.tilt.any():
+        tilted = around(request.laplace.mode(request.point, request.tilt))
+        halves = [zip(each.shares, each.parts, strict=True) for each in (proposal, tilted)]
+        proposal, size = Mixture.of(*halves[0], *halves[1]), 2 * size
+    counts = request.rng.multinomial(size // 2, proposal.shares)
+    first = proposal.parts, counts
+    drawn = np.concatenate([part.draw(n, request.rng) for part, n in zip(*first, strict=True)])
+    centres = np.repeat([part.center for part in proposal.parts], counts, axis=0)
+    nodes = np.concatenate([drawn, 2 * centres - drawn])
+    with np.errstate(all="ignore"):
+        log_base = request.laplace.likelihood.values(nodes) - proposal.logpdf(nodes)
+    group = np.tile(request.rng.permutation(len(drawn)) % GROUPS, 2)
+    return request.cloud(nodes, log_base - np.nanmax(log_base), group, "importance sampling")

@@ -1,0 +1,234 @@
+"""Scenario III-2: a generalised linear model for counts, under a set of normal priors."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from rarebayes.closed_forms import checks, priors
+from rarebayes.closed_forms.checks import Array, Seed
+from rarebayes.closed_forms.reweighting.dispersion import Dispersion, dispersion
+from rarebayes.closed_forms.reweighting.families import FAMILIES, Counts
+from rarebayes.closed_forms.reweighting.statistics import Statistic, Target
+from rarebayes.models import columns
+from rarebayes.models.display import AnalysisWarning
+from rarebayes.models.formula import Encoder
+from rarebayes.models.imprecise.coefficients import (
+    CoefficientBounds,
+    linear_quantity,
+    read_prior_set,
+    start_methods,
+)
+from rarebayes.models.imprecise.glm_data import read_counts, read_offset
+from rarebayes.models.imprecise.methods import METHODS
+from rarebayes.models.imprecise.reweighted import (
+    BOTH,
+    MOST_PRINTED_INTERVALS,
+    CheckedBounds,
+)
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+MAX_PREDICTIONS = 10_000
+
+_TITLES = {"poisson": "Poisson", "binomial": "Binomial", "negative_binomial": "Negative binomial"}
+
+
+def imprecise_glm(
+    formula: str,
+    data: Any,
+    prior_set: Any,
+    family: str = "poisson",
+    method: str = "auto",
+    *,
+    exposure: Any = None,
+    trials: Any = None,
+    codes: Any = None,
+    ess: float | None = None,
+    random_seed: Seed = None,
+) -> "ImpreciseGLM":
+    """Bound the posterior summaries of a regression for counts over a set of priors.
+
+    Parameters
+    ----------
+    formula
+        Such as "y ~ x + group + x:group + offset(log(years))". It runs as Python code, so never
+        build one from text that you do not trust.
+    data
+        A DataFrame or a dict of columns.
+    prior_set
+        A bounded set of `priors.Normal` or `priors.MvNormal`, on the raw coefficients.
+    family
+        "poisson" or "negative_binomial", with a log link, or "binomial", with a logit link.
+    method
+        "auto" takes the first of "quadrature", "importance" and "nuts" that passes its checks.
+        "laplace" and "metropolis" are there to compare with.
+    exposure
+        A column of exposures, in place of offset(log(column)).
+    trials
+        For "binomial", a column or a number. Without it, the response is yes or no.
+    codes
+        For a yes-or-no response, the meaning of other answers, as in `rb.prevalence`.
+    ess
+        The least effective sample size at each extreme prior, where a method samples. By default
+        it is from 500 to 4,000, by the size of the problem. Errors shrink with its square root.
+    """
+    checks.one_of("family", family, FAMILIES)
+    checks.one_of("method", method, METHODS)
+    frame, counts = read_counts(formula, data, family, exposure, trials, codes)
+    prior_set = read_prior_set(prior_set, frame.encoder.names)
+    likelihood = FAMILIES[family](counts)
+    methods = start_methods(likelihood, prior_set, method, ess, random_seed)
+    fit = ImpreciseGLM(
+        prior_set=prior_set,
+        methods=methods,
+        random_seed=random_seed,
+        heading=f"{_TITLES[family]} regression {formula!r} on {len(counts.events):,} rows, over a set of priors",
+        remarks=(*frame.notes, *_left_to_the_prior(counts, frame.encoder.names)),
+        family=family,
+        encoder=frame.encoder,
+        exposure=exposure,
+        counts=counts,
+        spread=dispersion(likelihood, counts, methods.laplace.central_mode.point),
+    ).started()
+    if fit.spread.is_excessive:
+        warnings.warn(fit.notes[0], AnalysisWarning, stacklevel=2)
+    return fit
+
+
+def _left_to_the_prior(counts: Counts, names: tuple[str, ...]) -> Iterator[str]:
+    with_events = counts.matrix.any(axis=0, where=counts.events[:, None] > 0)
+    if not counts.events.any():
+        yield "There are no events, so only the prior keeps the rate from 0."
+    elif not with_events.all():
+        yield (
+            f"There are no events where {checks.listing(np.array(names)[~with_events])} is not 0, "
+            "so those bounds rest largely on the priors."
+        )
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class ImpreciseGLM(CoefficientBounds):
+    """The result of `rb.imprecise_glm`.
+
+    A `name` is a coefficient, "exp(x)" for its rate ratio or odds ratio, or a mapping of
+    coefficients to multiples, such as {"g[b]": 1, "g[c]": -1} for a difference.
+    """
+
+    family: str
+    encoder: Encoder
+    exposure: Any
+    counts: Counts
+    spread: Dispersion
+
+    @property
+    def n(self) -> int:
+        """The number of rows used."""
+        return len(self.counts.events)
+
+    @property
+    def dispersion(self) -> float:
+        """Pearson's chi-square over its degrees of freedom. It is near 1 if the family fits."""
+        return self.spread.ratio
+
+    def rate_ratio(self, name: str, stat: Any = "mean") -> CheckedBounds:
+        """Return bounds for exp(coefficient), which for binomial counts is an odds ratio."""
+        return self.bounds(f"exp({self.names[self._position(name)]})", stat)
+
+    def predict(self, data: Any, *, prob: float | None = 0.95, link: bool = False) -> pd.DataFrame:
+        """Return `summary` for the expected count of each new row, or its chance if binomial.
+
+        The intervals are for that expectation, not for a new count. With `link`, all is on the
+        scale of the linear predictor.
+        """
+        table = columns.as_table(data)
+        if len(table) > MAX_PREDICTIONS:
+            raise ValueError(
+                f"data has {len(table):,} rows, and each needs its own search of the set. "
+                f"Pass at most {MAX_PREDICTIONS:,}, such as a grid of the predictors."
+            )
+        rows = self.encoder.encode(table)
+        offsets = read_offset(table, rows.offset, self.exposure)
+        kind = FAMILIES[self.family]
+        vectors = np.pad(rows.matrix, ((0, 0), (0, kind.extra)))
+        quantities = [
+            linear_quantity(f"row {label}", vector, offset, "identity" if link else kind.link)
+            for label, vector, offset in zip(table.index, vectors, offsets, strict=True)
+        ]
+        return self._table(quantities, prob).set_axis(table.index)
+
+    def model(self, prior: priors.Prior) -> "pm.Model":
+        """Return the PyMC model under one prior. Its coefficients are "beta"."""
+        from rarebayes.models.imprecise.glm_model import glm_model
+
+        point = self._point(prior)
+        mode = self.methods.laplace.mode(point)
+        return glm_model(self.family, self.counts, self.names, self._member(point), mode)
+
+    def exact_models(self) -> dict[str, tuple["pm.Model", dict[str, Array]]]:
+        """Return what `validation.compare` checks: all means at the last coefficient's bounds."""
+        if not self.methods.quadrature or self.method == "laplace":
+            raise ValueError(
+                f"This fit used method={self.method!r}, so it has no exact answer to compare. "
+                "Sample fit.model(bounds.at_lower), and allow for bounds.error."
+            )
+        targets = [Target(self._quantity(name).subject) for name in self.names]
+        (ends,) = self._ends([self._quantity(self.names[-1])], Statistic(), BOTH)
+        return {
+            f"{side} {self.names[-1]}": (
+                self.model(self._member(end.point)),
+                {"beta": np.array([self.methods.at(each, end.point).value for each in targets])},
+            )
+            for side, end in zip(("least", "greatest"), ends, strict=True)
+        }
+
+    def _position(self, name: Any) -> int:
+        return self.encoder.position(name)
+
+    def _variables(self, nodes: Array) -> dict[str, Array]:
+        shape = {"alpha": np.exp(nodes[:, -1])} if FAMILIES[self.family].extra else {}
+        return super()._variables(nodes) | shape
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        found = super().tables()
+        if len(self.names) > MOST_PRINTED_INTERVALS:
+            return found
+        quantities = [self._quantity(name) for name in self.names]
+        ends = self._ends(quantities, Statistic("probability", above=0.0), BOTH)
+        chances = pd.DataFrame(
+            [[end.value for end in row] for row in ends], self.names, ["lower", "upper"]
+        )
+        return found | {"Bounds on P(coefficient > 0)": chances.round(4)}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        asked = {"formula": self.encoder.formula.text, "family": self.family}
+        return asked | {"exposure": self.exposure} | super().settings
+
+    @property
+    def notes(self) -> list[str]:
+        found = [self._dispersion_note(), *super().notes]
+        if self.family == "negative_binomial":
+            found.append(
+                "The variance is mean + mean²/alpha. Every prior of the set has Exponential(1) "
+                "on 1/√alpha."
+            )
+        return found
+
+    def _dispersion_note(self) -> str:
+        if np.isnan(self.dispersion):
+            return "Dispersion cannot be checked with these data. Bounds assume the likelihood."
+        stated = f"Dispersion is {self.dispersion:.3g}, where the {self.family} family expects 1"
+        if not self.spread.is_excessive:
+            return f"{stated}; there is no clear excess. Bounds assume the likelihood."
+        remedy = "Look for missing predictors, clusters or outliers"
+        if self.family == "poisson":
+            remedy = "Pass family='negative_binomial'"
+        return (
+            f"{stated}. The intervals are too narrow, and bounds over priors say nothing about a "
+            f"wrong likelihood. {remedy}."
+        )

@@ -1,0 +1,35 @@
+"""The PyMC model of an imprecise GLM, under one member of its set."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pymc as pm
+
+from rarebayes.closed_forms import priors
+from rarebayes.closed_forms.approximation.mode import Mode
+from rarebayes.closed_forms.reweighting.families import Counts
+
+
+def glm_model(
+    family: str, counts: Counts, names: Sequence[str], prior: priors.Prior, mode: Mode
+) -> pm.Model:
+    """The sampler moves in whitened coordinates, so that the predictors' scales do not matter."""
+    size, values = len(names), {"rho": 0.0} | prior.parameters
+    covariance = priors.MvNormal(**values).covariance(size)
+    with pm.Model(coords={"coefficient": list(names)}) as model:
+        whitened = pm.Flat("whitened", shape=len(mode.point))
+        unknowns = pm.Data("mode", mode.point) + pm.Data("root", mode.root) @ whitened
+        beta = pm.Deterministic("beta", unknowns[:size], dims="coefficient")
+        unroot = pm.Data("prior_unroot", np.linalg.inv(np.linalg.cholesky(covariance)))
+        standard = unroot @ (beta - pm.Data("prior_mean", values["mu"]))
+        pm.Potential("prior", -(standard**2).sum() / 2)
+        linear = pm.Data("predictors", counts.matrix) @ beta + pm.Data("offset", counts.offset)
+        if family == "poisson":
+            pm.Poisson("y", pm.math.exp(linear), observed=counts.events)
+        elif family == "binomial":
+            pm.Binomial("y", counts.trials.astype(int), logit_p=linear, observed=counts.events)
+        else:
+            alpha = pm.Deterministic("alpha", pm.math.exp(unknowns[-1]))
+            pm.Potential("alpha_prior", -unknowns[-1] / 2 - alpha**-0.5)
+            pm.NegativeBinomial("y", mu=pm.math.exp(linear), alpha=alpha, observed=counts.events)
+    return model
