@@ -71,14 +71,27 @@ class GroupTerm:
     def name(self) -> str:
         return ":".join(self.by)
 
+    def codes(self, table: pd.DataFrame) -> Array | None:
+        if not any(name in table.columns for name in self.by):
+            return None
+        for name in self.by:
+            _require_filled(table, name)
+        keys = _keys(table, self.by)
+        codes = self.levels.get_indexer(keys)
+        codes[codes < 0] = len(self.levels) + keys[codes < 0].factorize()[0]
+        return codes
+
 
 @dataclass(frozen=True)
 class Rows:
-    """Coded rows. Each group term has level numbers (−1 for a new level) and its own matrix."""
+    """Coded rows. Each group term has level numbers and its own matrix.
+
+    New levels are numbered after the fitted ones. Rows without the groups' column have None.
+    """
 
     matrix: Array
     offset: Array
-    groups: tuple[tuple[Array, Array], ...]
+    groups: tuple[tuple[Any, Array], ...]
 
 
 @dataclass(frozen=True)
@@ -110,18 +123,13 @@ class Encoder:
         parts = [self.common, *offsets, *(term.effects for term in terms)]
         read = " ".join(str(part.spec.formula) for part in parts)
         needed = [name for name in self.formula.predictors if _mentions(read, name)]
-        needed = list(dict.fromkeys([*needed, *(name for term in terms for name in term.by)]))
         for name in needed:
-            values = columns.column(table, "predictor", name)
-            columns.refuse_rows(values, "predictor", _empty(values), "Fill in or remove those rows")
+            _require_filled(table, name)
         plain = _plain(table[needed], self.factors)
         return Rows(
             self.common.encode(plain, self.formula),
             sum((o.encode(plain, self.formula)[:, 0] for o in offsets), np.zeros(len(table))),
-            tuple(
-                (t.levels.get_indexer(_keys(table, t.by)), t.effects.encode(plain, self.formula))
-                for t in terms
-            ),
+            tuple((t.codes(table), t.effects.encode(plain, self.formula)) for t in terms),
         )
 
 
@@ -201,6 +209,14 @@ def independent_triangle(matrix: Array, names: tuple[str, ...]) -> Array:
     return triangle * np.sign(np.diag(triangle))[:, None] / np.sqrt(len(matrix))
 
 
+def constant_columns(matrix: Array, triangle: Array) -> Array:
+    """Mark the columns that add up to 1: an intercept, or a factor coded without one."""
+    inverse = np.linalg.inv(triangle)
+    marked = np.abs(inverse @ (matrix.mean(axis=0) @ inverse) - 1) < 0.1
+    ones = (matrix[0] == 1) & (matrix.min(axis=0) == matrix.max(axis=0))
+    return ones if ones.any() else marked & np.allclose(matrix @ marked, 1)
+
+
 @contextmanager
 def _explained(formula: Formula) -> Iterator[None]:
     where = f"{formula.argument}={formula.text!r:.300}"
@@ -226,6 +242,11 @@ def _is_text(values: pd.Series) -> bool:
 
 def _empty(values: pd.Series) -> Array:
     return (values.isna() | values.isin([""]) if _is_text(values) else values.isna()).to_numpy()
+
+
+def _require_filled(table: pd.DataFrame, name: str) -> None:
+    values = columns.column(table, "predictor", name)
+    columns.refuse_rows(values, "predictor", _empty(values), "Fill in or remove those rows")
 
 
 def _plain(table: pd.DataFrame, factors: frozenset[str] = frozenset()) -> pd.DataFrame:

@@ -19,7 +19,8 @@ type Progress = Callable[[Sequence[Any]], Iterable[Any]]
 _TILE = 32_768
 _GOOD_EFFICIENCY = 0.5
 _GUARD_SHARE = 0.04
-_ROUNDS = 5
+_ROUNDS = 6
+_PILOT, _FEWEST = 2000, 25
 
 
 @dataclass(frozen=True)
@@ -77,18 +78,30 @@ def importance_sample(
     `guards` are proposals for regions that the mode knows nothing of, such as the prior where a
     likelihood levels off. The caller must check `weights.passes(...)` on the result.
     """
-    sample = draw(log_density, around(mode, guards), size, rng)
-    core = None
+    pilot = min(size, max(_PILOT, 40 * len(mode.point) ** 2))
+    sample, core = draw(log_density, around(mode, guards), pilot, rng), None
     for _ in range(_ROUNDS):
         weights = sample.weights
-        good = weights.ess > _GOOD_EFFICIENCY * size and weights.pareto_k < 0.5
+        good = weights.ess > _GOOD_EFFICIENCY * pilot and weights.pareto_k < 0.5
         if good or not np.isfinite(weights.ess):
             break
         core = _learn(core or _seeds(sample, mode, rng), sample)
-        sample = draw(log_density, _guarded(core, guards), size, rng)
-        if sample.weights.ess < 1.2 * weights.ess and sample.weights.passes(size / 5):
+        sample = draw(log_density, _guarded(core, guards), pilot, rng)
+        if sample.weights.ess < 1.2 * weights.ess and sample.weights.passes(pilot / 4):
             break
-    return sample
+    return extended(log_density, sample, size, rng)
+
+
+def extended(log_density: LogDensity, old: Sample, size: int, rng: np.random.Generator) -> Sample:
+    """Add draws from the same proposal, up to `size` in all."""
+    if size < len(old.points) + _FEWEST:
+        return old
+    new = draw(log_density, old.proposal, size - len(old.points), rng)
+    points, target, proposal = (
+        np.concatenate([getattr(old, name), getattr(new, name)])
+        for name in ("points", "log_target", "log_proposal")
+    )
+    return Sample(points, target, proposal, old.proposal, smooth(target - proposal))
 
 
 def _degrees(mode: Mode) -> float:

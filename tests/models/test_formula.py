@@ -71,7 +71,7 @@ def test_group_terms(table):
     assert list(frame.encoder.groups[0].levels[codes]) == list(table.g)
     np.testing.assert_allclose(effects[:, 1], table.x)
     new = frame.encoder.encode({"x": [1, 2], "g": ["c", "new"], "h": ["v", "v"]})
-    assert [list(codes) for codes, _ in new.groups] == [[2, -1], [1, 1], [5, -1]]
+    assert [list(codes) for codes, _ in new.groups] == [[2, 3], [1, 1], [5, 6]]
 
 
 def test_missing_rows_are_counted_and_their_levels_dropped(table):

@@ -1,0 +1,1 @@
+"""The likelihood and prior of a regression for a hidden trait, in NumPy."""

@@ -1,0 +1,5 @@
+"""Regression for a hidden trait."""
+
+from rarebayes.models.survey.regression.analysis import regression
+
+__all__ = ["regression"]

@@ -1,0 +1,56 @@
+"""The draws of a regression, by either method."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from rarebayes.closed_forms import checks
+from rarebayes.closed_forms.approximation.weights import Weights
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.regression.marginal import Marginal
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@dataclass(frozen=True)
+class Draws:
+    """The variables, with draws along the first axis. NUTS gives equal weights, and a `tree`.
+
+    Importance sampling keeps its `points`, and the `marginal` that can draw group effects.
+    """
+
+    variables: dict[str, Array]
+    weights: Weights
+    diagnostics: Mapping[str, Any]
+    points: Array | None = None
+    marginal: Marginal | None = None
+    tree: "xr.DataTree | None" = None
+
+    def stacked(self, names: Any) -> Array:
+        """Return these variables side by side, as (draw, element)."""
+        return np.column_stack([self.variables[name] for name in names])
+
+
+def describe(draws: Array, prob: float, weights: Weights | None = None) -> pd.DataFrame:
+    """Return the mean, sd and equal-tailed interval of each row of `draws`."""
+    tails = checks.tail_probabilities(prob)
+    if weights is None:
+        mean, sd = draws.mean(axis=1), draws.std(axis=1, ddof=1)
+        ordered, places = np.sort(draws, axis=1), np.multiply(tails, draws.shape[1] - 1)
+        below = np.minimum(places.astype(int), draws.shape[1] - 2)
+        ends = ordered[:, below] + (places - below) * (ordered[:, below + 1] - ordered[:, below])
+    else:
+        mean = weights.mean(draws.T)
+        sd = np.sqrt(weights.mean(np.square(draws.T - mean)))
+        ends = np.array([weights.quantiles(row, tails) for row in draws])
+    return pd.DataFrame({"mean": mean, "sd": sd, "lower": ends[:, 0], "upper": ends[:, 1]})
+
+
+def describe_range(least: pd.DataFrame, most: pd.DataFrame) -> pd.DataFrame:
+    """Join the summaries of the two ends of a quantity that is known only to lie between them."""
+    ends = {"mean_lower": least["mean"], "mean_upper": most["mean"]}
+    return pd.DataFrame(ends | {"interval_lower": least["lower"], "interval_upper": most["upper"]})

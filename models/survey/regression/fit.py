@@ -1,0 +1,253 @@
+"""The result of `rb.regression`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from rarebayes.closed_forms import checks
+from rarebayes.closed_forms.checks import AccuracyError, Array
+from rarebayes.closed_forms.records import FrozenMapping
+from rarebayes.closed_forms.regression.prior import JointPrior
+from rarebayes.models.display import Printable
+from rarebayes.models.progress import track
+from rarebayes.models.survey.regression import checking, notes
+from rarebayes.models.survey.regression.classical import MaximumLikelihood, maximum_likelihood
+from rarebayes.models.survey.regression.draws import Draws, describe
+from rarebayes.models.survey.regression.importance import importance_draws
+from rarebayes.models.survey.regression.prediction import Prediction
+from rarebayes.models.survey.regression.problem import Problem
+from rarebayes.models.survey.regression.survey import Survey
+
+if TYPE_CHECKING:
+    import pymc as pm
+    import xarray as xr
+
+_MOST_EFFECT_VALUES = 6e6
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RegressionFit(Printable):
+    """The posterior of a regression for a hidden trait."""
+
+    problem: Problem
+    draws: Draws
+    asked: Mapping[str, Any]
+    seed: int
+
+    @classmethod
+    def of(
+        cls, survey: Survey, prior: JointPrior, asked: Mapping[str, Any], rng: np.random.Generator
+    ) -> "RegressionFit":
+        problem = Problem.of(survey, prior)
+        draws = _draw(problem, asked["method"], asked.get("draws"), rng)
+        return cls(problem, draws, asked, int(rng.integers(2**62)))
+
+    @property
+    def survey(self) -> Survey:
+        return self.problem.survey
+
+    @property
+    def method(self) -> str:
+        """The method that made the draws: "importance" or "nuts"."""
+        return self.diagnostics["method"]
+
+    @property
+    def diagnostics(self) -> Mapping[str, Any]:
+        """The draws and their effective size, with Pareto k or with R-hat and divergences."""
+        return self.draws.diagnostics
+
+    @property
+    def n(self) -> int:
+        """The number of people whose answers were used; for Poisson counts, the exposure."""
+        return round(self.survey.answers.trials.sum())
+
+    @property
+    def n_missing(self) -> int:
+        """The number of rows that were left out."""
+        return int((~self.survey.frame.used).sum())
+
+    def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
+        """Return each parameter's posterior mean, sd and equal-tailed interval."""
+        labels = self.survey.labels
+        table = describe(self.draws.stacked(labels).T, prob, self.draws.weights)
+        rows = [row for names in labels.values() for row in names]
+        return table.set_axis(pd.Index(rows, name="coefficient"))
+
+    def predict(self, data: Any = None, *, prob: float = 0.95) -> pd.DataFrame:
+        """Return the prevalence, not the yes rate, for each new row; by default, the fitted ones.
+
+        A group that the fit has not seen gets an effect from the groups' distribution. Without
+        the column of groups, the prevalence is averaged over that distribution.
+        """
+        return self._prediction.by_row(data, prob)
+
+    def prevalence(self, by: Any = None, *, prob: float = 0.95) -> pd.DataFrame:
+        """Return the mean prevalence of the respondents, with any sampling weights.
+
+        `by` names a column, or a list of them, for a row for each of its values too.
+        """
+        return self._prediction.average(None, None, by, prob)
+
+    def poststratify(
+        self, population: Any, sizes: Any = None, *, by: Any = None, prob: float = 0.95
+    ) -> pd.DataFrame:
+        """Return the prevalence in a population, from a table of its predictors.
+
+        `sizes` is the column with the number of people in each row; without it a row is a person.
+        """
+        checks.instance("population", population, (pd.DataFrame, Mapping), "a table of predictors")
+        return self._prediction.average(population, sizes, by, prob)
+
+    def marginal_effects(self, *, prob: float = 0.95) -> pd.DataFrame:
+        """Return each predictor's average effect on prevalence, over the respondents.
+
+        For a number it is the slope; for a factor, the difference from its first level.
+        """
+        return self._prediction.marginal_effects(prob)
+
+    def group_effects(self, *, prob: float = 0.95) -> pd.DataFrame:
+        """Return the effects of each level of each group term."""
+        return self._prediction.group_effects(prob)
+
+    def check(self, by: Any = None, *, prob: float = 0.95) -> pd.DataFrame:
+        """Compare the yeses with those of surveys simulated from the posterior.
+
+        The rows are the values of the column `by`; by default, fifths of the fitted prevalence.
+        """
+        return checking.predictive_check(self._prediction, by, prob)
+
+    def posterior_predictive(self, draws: int = 1000) -> "xr.DataTree":
+        """Return simulated and observed answers to the main question, for ArviZ's plots."""
+        return checking.posterior_predictive(self._prediction, draws)
+
+    def loo(self) -> Any:
+        """Return leave-one-row-out cross-validation, which `arviz.compare` accepts."""
+        return checking.loo(self._prediction)
+
+    def maximum_likelihood(self, *, information: str = "observed") -> MaximumLikelihood:
+        """Return the classical fit, or refuse if the likelihood has no maximum.
+
+        The errors come from the "observed" information, as in RRreg, or the "expected", as in glm.
+        """
+        return maximum_likelihood(self.problem, self.draws, information)
+
+    def bounds(self, prior_set: Any, **options: Any) -> Any:
+        """Return bounds over a set of normal priors on the trait's raw coefficients."""
+        from rarebayes.models.survey.regression.prior_sets import regression_bounds
+
+        return regression_bounds(
+            self.problem, self.draws, prior_set, **{"random_seed": self.seed} | options
+        )
+
+    @cached_property
+    def model(self) -> "pm.Model":
+        """The same analysis as a PyMC model."""
+        from rarebayes.models.survey.regression.model import regression_model
+
+        return regression_model(self.problem)
+
+    def sample(self, **settings: Any) -> "xr.DataTree":
+        """Draw from `model` by NUTS. The fit does not change.
+
+        The settings are `draws`, `tune`, `chains`, `target_accept` and `random_seed`.
+        """
+        from rarebayes.models.survey.regression.nuts import sampler
+
+        return sampler(self.problem).run(**{"random_seed": self.seed} | settings)
+
+    @cached_property
+    def idata(self) -> "xr.DataTree":
+        """The draws for ArviZ. Weighted draws are resampled, to at most their effective number."""
+        import xarray as xr
+
+        from rarebayes.models.draws import CHAINS, as_dataset
+
+        if self.draws.tree is not None:
+            return self.draws.tree.copy(deep=True)
+        chained = {
+            name: v.reshape(CHAINS, -1, *v.shape[1:]).copy() for name, v in self._equal.items()
+        }
+        posterior = as_dataset(chained, self.survey.dims, self.survey.coords)
+        return xr.DataTree.from_dict({"posterior": posterior.assign_attrs(self.diagnostics)})
+
+    @cached_property
+    def _equal(self) -> dict[str, Array]:
+        """Equally weighted draws, group effects included."""
+        draws, rng = self.draws, np.random.default_rng(self.seed)
+        if draws.points is None:
+            return draws.variables
+        levels = 1 if draws.marginal is None else len(draws.marginal.pattern)
+        size = min(draws.weights.ess, max(_MOST_EFFECT_VALUES / levels, 1000))
+        chosen = draws.weights.resample(int(size) // 4 * 4, rng)
+        found = {name: values[chosen] for name, values in draws.variables.items()}
+        if draws.marginal is not None:
+            (group,), progress = self.survey.groups, partial(track, task="Drawing group effects")
+            effects = draws.marginal.draw_effects(draws.points[chosen], rng, progress)
+            found[f"{group.key}_effects"] = effects[..., None] * group.to_raw[0]
+        return found
+
+    @property
+    def _prediction(self) -> Prediction:
+        return Prediction(self.survey, self._equal, self.seed)
+
+    @cached_property
+    def _overall(self) -> pd.DataFrame:
+        return self.prevalence()
+
+    @cached_property
+    def cautions(self) -> tuple[str, ...]:
+        """The notes that were also raised as warnings."""
+        return tuple(notes.cautions(self.problem, self.draws))
+
+    @property
+    def title(self) -> str:
+        return notes.title(self.survey)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {
+            "Coefficients: posterior mean, sd and 95% interval": self.summary(),
+            "Mean prevalence": self._overall.copy(),
+        }
+
+    @property
+    def finding(self) -> str:
+        slopes = self.summary().iloc[: len(self.survey.names)]
+        return notes.finding(self._overall.iloc[-1], slopes["lower"], slopes["upper"])
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.asked)
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            *self.cautions,
+            *notes.data_notes(self.problem, self.draws),
+            *notes.model_notes(self.survey, self.asked),
+            notes.method_note(self.diagnostics),
+        ]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "model"}
+
+
+def _draw(problem: Problem, method: str, size: int | None, rng: np.random.Generator) -> Draws:
+    reason = {}
+    if method != "nuts":
+        try:
+            return importance_draws(problem, size, rng)
+        except AccuracyError as error:
+            if method == "importance":
+                message = (
+                    f"Importance sampling cannot be trusted here: {error}. Pass method='auto'."
+                )
+                raise AccuracyError(message) from None
+            reason["importance_failure"] = str(error)
+    from rarebayes.models.survey.regression.nuts import nuts_draws
+
+    draws = nuts_draws(problem, size, rng)
+    return replace(draws, diagnostics=FrozenMapping({**draws.diagnostics, **reason}))

@@ -1,0 +1,85 @@
+"""Fitting by importance sampling, with the checks that decide whether it may be used."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from rarebayes.closed_forms.approximation.importance import Sample, extended, importance_sample
+from rarebayes.closed_forms.approximation.mode import Mode
+from rarebayes.closed_forms.checks import AccuracyError
+from rarebayes.closed_forms.records import FrozenMapping
+from rarebayes.closed_forms.regression.marginal import RULES, TOLERANCE, Marginal
+from rarebayes.closed_forms.regression.prior import Target
+from rarebayes.models.progress import track
+from rarebayes.models.survey.regression.draws import Draws
+from rarebayes.models.survey.regression.problem import Problem, climb
+
+LEAST_ESS = 1000
+
+# The draws taken by default are as many as this many terms of the likelihood allow.
+_WORK, _FEWEST, _MOST = 4e7, 2000, 16_000
+_CHECKED_DRAWS = 40
+
+
+def importance_draws(problem: Problem, size: int | None, rng: np.random.Generator) -> Draws:
+    """Return checked draws, or raise AccuracyError with the reason."""
+    if not problem.survey.groups:
+        return _as_draws(problem, _sample(problem.target, problem.mode, size, rng))
+    for marginal, target, mode in integrated_modes(problem):
+        sample = _sample(target, mode, size, rng)
+        error = marginal.error(sample.points[sample.weights.resample(_CHECKED_DRAWS, rng)])
+        if error < TOLERANCE:
+            return replace(_as_draws(problem, sample, quadrature_error=error), marginal=marginal)
+    raise AccuracyError("the groups are too large for their effects to be integrated out")
+
+
+def integrated_modes(problem: Problem) -> Iterator[tuple[Marginal, Target, Mode]]:
+    """Yield ever finer rules for the group effects, of those that hold near their own mode."""
+    marginal = problem.marginal()
+    if marginal is None:
+        raise AccuracyError("only a single group effect can be integrated out, in a small model")
+    prior = problem.prior.rotated(problem.survey.basis)
+    point = np.append(problem.mode.point, np.log((prior.spread or 1) / 2))
+    # Nodes further apart than an effect's posterior sd would make the likelihood ripple.
+    precision = 1 + np.exp(2 * point[-1]) * problem.group_information()[0][0].max()
+    for rule, (count, reach) in enumerate(RULES[:-1]):
+        if 2 * reach / (count - 1) * np.sqrt(precision) > 1.2:
+            continue
+        marginal = replace(marginal, rule=rule)
+        target = Target(marginal, prior)
+        mode = climb(target, point)
+        point, wider = mode.point, np.zeros(len(point))
+        wider[-1] = min(np.sqrt(mode.covariance[-1, -1]) * 1.5, 0.7)
+        if marginal.error(np.array([point, point + wider])) < TOLERANCE:
+            yield marginal, target, mode
+
+
+def _sample(target: Target, mode: Mode, size: int | None, rng: np.random.Generator) -> Sample:
+    density = partial(target.values, progress=partial(track, task="Importance sampling"))
+    size = size or int(np.clip(_WORK / target.likelihood.cost, _FEWEST, _MOST))
+    sample = importance_sample(density, mode, size, rng, [target.prior.as_proposal()])
+    weights = sample.weights
+    if weights.ess > size / 20 and not weights.passes(LEAST_ESS):
+        size = int(size * max(1.3 * LEAST_ESS / weights.ess, 2))
+        sample = extended(density, sample, size, rng)
+    if not sample.weights.passes(max(LEAST_ESS, size / 20)):
+        raise AccuracyError(
+            f"its {size:,} draws had Pareto k = {sample.weights.pareto_k:.2f} and an effective "
+            f"sample size of {np.nan_to_num(sample.weights.ess):,.0f}"
+        )
+    return sample
+
+
+def _as_draws(problem: Problem, sample: Sample, **extra: float) -> Draws:
+    weights = sample.weights
+    diagnostics = {
+        "method": "importance",
+        "draws": len(sample.points),
+        "ess": float(weights.ess),
+        "pareto_k": float(weights.pareto_k),
+    }
+    # A far draw of the spread can overflow, and 0 × inf would spoil the averages.
+    points = np.where(weights.values[:, None] > 0, sample.points, 0)
+    return Draws(problem.variables(points), weights, FrozenMapping(diagnostics | extra), points)

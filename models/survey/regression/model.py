@@ -1,0 +1,170 @@
+"""The regression as a PyMC model. Every number is `pm.Data`, so that refits compile nothing."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import normal_lccdf, normal_lcdf
+
+from rarebayes.closed_forms import designs
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.regression.answers import Answers
+from rarebayes.closed_forms.regression.likelihood import Mapped
+from rarebayes.custom_dists import OptionalResponse, RandomizedResponse, RareResponse
+from rarebayes.models.survey.regression.groups import Group
+from rarebayes.models.survey.regression.problem import Problem
+
+# The logit of the prevalence, in forms that do not round to ±inf.
+_AS_LOGIT = {
+    "logit": lambda eta: eta,
+    "probit": lambda eta: normal_lcdf(0.0, 1.0, eta) - normal_lccdf(0.0, 1.0, eta),
+    "cloglog": lambda eta: pt.exp(eta) + pt.log1mexp(-pt.exp(eta)),
+}
+_LKJ_SHAPE = 2.0
+
+
+def regression_model(problem: Problem) -> pm.Model:
+    survey = problem.survey
+    with pm.Model(coords=survey.coords) as model:
+        raw = _parameters(problem)
+        size, predictors = len(survey.names), survey.predictors
+        eta = _data("predictors", predictors.matrices[0]) @ raw[:size]
+        if predictors.offset is not None:
+            eta += _data("offset", predictors.offset)
+        for group, (own, _) in zip(survey.groups, problem.group_information(), strict=True):
+            eta += _group_effects(group, own, problem.prior.spread)
+        level = None
+        if survey.level is not None:
+            level = pt.sigmoid(_data("sensitivity_predictors", predictors.matrices[1]) @ raw[size:])
+        elif survey.unknown is not None:
+            level = pt.sigmoid(raw[size])
+        answers, link = survey.answers, survey.link.name
+        if problem.weight is not None or (answers.careless and answers.optional is not None):
+            _weighted_outcomes(answers, link, eta, level, problem.weight)
+        elif answers.optional is not None:
+            _optional_answers(answers, link, eta, level)
+        else:
+            _answers(answers, link, eta, level)
+    return model
+
+
+def _data(name: str, values: Any) -> Any:
+    return pm.Data(name, np.asarray(values, dtype=float))
+
+
+def _parameters(problem: Problem) -> Any:
+    """Add the coefficients and any unknown; return the vector that the likelihood sees."""
+    survey, size = problem.survey, len(problem.survey.names)
+    raw = _whitened_coefficients(problem)
+    pm.Deterministic("coefficients", raw[:size], dims="coefficient")
+    if survey.level is not None:
+        pm.Deterministic("sensitivity_coefficients", raw[size:], dims="sensitivity_coefficient")
+    if problem.prior.unknown is not None:
+        shapes = {k: _data(f"unknown_{k}", v) for k, v in problem.prior.unknown.parameters.items()}
+        unknown = pm.Beta(survey.unknown, **shapes)
+        raw = pt.concatenate([raw, pm.math.logit(unknown)[None]])
+    if isinstance(mapped := problem.target.likelihood, Mapped):
+        stretch = survey.basis @ mapped.matrix @ np.linalg.inv(survey.basis)
+        raw = (
+            _data("design_shift", survey.basis @ mapped.shift)
+            + _data("design_stretch", stretch) @ raw
+        )
+    return raw
+
+
+def _whitened_coefficients(problem: Problem) -> Any:
+    """Use axes along which the prior is independent and the posterior roughly standard."""
+    prior = problem.target.prior.coefficients
+    size = prior.size
+    root = np.linalg.qr(problem.whitening_root()[:size].T, mode="r").T
+    left, scales, right = np.linalg.svd(prior.whitener @ root)
+    center, basis = problem.mode.point[:size], problem.survey.basis[:size, :size]
+    mean = left.T @ (prior.center - prior.whitener @ center) / scales
+    whitened = pm.Normal(
+        "whitened", _data("whitened_mean", mean), _data("whitened_sd", 1 / scales), shape=size
+    )
+    return _data("mode", basis @ center) + _data("axes", basis @ root @ right.T) @ whitened
+
+
+def _group_effects(group: Group, information: Array, spread: Any) -> Any:
+    key, (levels, size) = group.key, group.shape
+    spread, to_raw = _data(f"{key}_spread", spread), _data(f"{key}_to_raw", group.to_raw)
+    if size == 1:
+        sd = pm.HalfNormal(f"{key}_scaled_sd", spread)
+        root, sds = sd[None, None], sd
+    else:
+        sd_prior = pm.HalfNormal.dist(spread, shape=size)
+        packed = pm.LKJCholeskyCov(
+            f"{key}_cholesky", n=size, eta=_LKJ_SHAPE, sd_dist=sd_prior, compute_corr=False
+        )
+        root = pm.expand_packed_triangular(size, packed)
+        sds = pt.diag(root)
+    # A level with much data is sampled as its effect, and one with little in units of the sd.
+    scale = sds ** _data(f"{key}_centring", information / (information + 10))
+    units = pm.Normal(f"{key}_units", 0, scale, shape=(levels, size)) / scale
+    effects = units * sds if size == 1 else units @ root.T
+    covariance = (to_raw @ root) @ (to_raw @ root).T
+    raw_sd = pt.sqrt(pt.diag(covariance))
+    pairs = np.triu_indices(size, 1)
+    reported = {"sd": raw_sd, "effects": effects @ to_raw.T}
+    if size > 1:
+        reported["correlation"] = (covariance / raw_sd / raw_sd[:, None])[pairs]
+    for name, value in reported.items():
+        pm.Deterministic(f"{key}_{name}", value, dims=group.dims[f"{key}_{name}"])
+    codes, columns = pm.Data(f"{key}_codes", group.codes), _data(f"{key}_columns", group.columns.T)
+    return sum(effects[:, term][codes] * columns[term] for term in range(size))
+
+
+def _design(ends: Array, level: Any) -> designs.Custom:
+    rates = {}
+    for name, (at_zero, at_one) in zip(("yes_if_not", "yes_if_trait"), ends, strict=True):
+        rates[name] = _data(name, at_zero)
+        if level is not None:
+            rates[name] = designs.blend(rates[name], _data(f"{name}_at_one", at_one), level)
+    return designs.Custom(**rates)
+
+
+def _people(answers: Answers) -> Any:
+    return 1 if np.all(answers.n == 1) else _data("n", answers.n)
+
+
+def _answers(answers: Answers, link: str, eta: Any, level: Any) -> None:
+    design, yes = _design(answers.yes_ends, level), _data("yes", answers.yes)
+    if answers.exposure is not None:
+        rate = _data("exposure", answers.exposure) * design.yes_probability(pt.exp(eta))
+        RareResponse("answer", rate=rate, observed=yes)
+    else:
+        logit, n = _AS_LOGIT[link](eta), _people(answers)
+        RandomizedResponse("answer", logit_prevalence=logit, design=design, n=n, observed=yes)
+
+
+def _optional_answers(answers: Answers, link: str, eta: Any, level: Any) -> None:
+    assert answers.optional is not None and answers.sensitive is not None
+    values = {name: _data(name, value) for name, value in answers.optional.parameters.items()}
+    design, n = designs.OptionalUnrelated(**values), _people(answers)
+    if answers.exposure is not None:
+        first, said = design.first_question, _data("first_yes", answers.sensitive)
+        RandomizedResponse("sensitive", prevalence=level, design=first, n=n, observed=said)
+        _answers(answers, link, eta, level)
+    else:
+        said = _data("yes", np.column_stack([answers.sensitive, answers.yes]))
+        shares = {"prevalence": pt.sigmoid(_AS_LOGIT[link](eta)), "sensitivity": level}
+        OptionalResponse("answer", **shares, design=design, n=n, observed=said)
+
+
+def _weighted_outcomes(answers: Answers, link: str, eta: Any, level: Any, weight: Any) -> None:
+    """Add a likelihood that is no distribution of the answers, as a potential."""
+    outcomes = answers.outcomes()
+    outcome, row = np.nonzero(outcomes.count + outcomes.exposure)
+    weight, rows = 1 if weight is None else weight[row], pm.Data("rows", row)
+    level = level[rows] if answers.optional is not None else level
+    design = _design(outcomes.ends[:, :, outcome, row], level)
+    count = _data("count", weight * outcomes.count[outcome, row])
+    if answers.exposure is not None:
+        chance = design.yes_probability(pt.exp(eta[rows]))
+        expected = _data("exposure", weight * outcomes.exposure[outcome, row]) * chance
+        pm.Potential("answer", count * pt.log(chance) - expected)
+    else:
+        one = RandomizedResponse.dist(logit_prevalence=_AS_LOGIT[link](eta[rows]), design=design)
+        pm.Potential("answer", count * pm.logp(one, 1))

@@ -1,0 +1,172 @@
+"""What a regression's result says about its data, its assumptions and its draws."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from rarebayes.closed_forms import checks
+from rarebayes.closed_forms.regression.answers import chance
+from rarebayes.closed_forms.regression.prior import DEFAULT_SCALE
+from rarebayes.closed_forms.survey.cells import BinaryCells, Cells, OptionalCells
+from rarebayes.models.display import percent
+from rarebayes.models.survey.notes import contradictions
+from rarebayes.models.survey.regression.draws import Draws
+from rarebayes.models.survey.regression.problem import Problem
+from rarebayes.models.survey.regression.survey import Survey
+from rarebayes.models.survey.rows import POPULATION
+from rarebayes.models.survey.tally import Tally
+
+_FALSE_ALARM = 0.005
+_OVERDISPERSED = 1.2
+_RARE_YES = 0.2
+_PRIOR_SHARE = 0.4
+
+
+def title(survey: Survey) -> str:
+    trials, text = survey.answers.trials.sum(), survey.frame.encoder.formula.text
+    source = f"{len(survey.table):,} counts" if survey.is_poisson else f"{trials:,.0f} answers"
+    kind = "Poisson" if survey.is_poisson else survey.link.name.capitalize()
+    return f"{kind} regression {text}, from {source} under {survey.design!r}"
+
+
+def finding(overall: pd.Series, lower: pd.Series, upper: pd.Series) -> str:
+    if "mean" in overall:
+        mean, least, most = map(percent, overall[["mean", "lower", "upper"]])
+        said = [f"The mean prevalence is an estimated {mean} (95% interval {least} to {most})."]
+    else:
+        least, most, low, high = map(percent, overall)
+        said = [
+            f"The answers place the mean prevalence only in a range, from {least} to {most} "
+            f"({low} to {high} with sampling error)."
+        ]
+    slopes = lower.index != "Intercept"
+    for word, clear in (("above", slopes & (lower > 0)), ("below", slopes & (upper < 0))):
+        if clear.any():
+            said.append(f"The 95% interval lies {word} 0 for {checks.listing(lower.index[clear])}.")
+    if slopes.any() and len(said) == 1:
+        said.append("Every predictor's 95% interval includes 0.")
+    return " ".join(said)
+
+
+def cautions(problem: Problem, draws: Draws) -> Iterator[str]:
+    survey = problem.survey
+    yield from contradicted(survey)
+    found = _dispersion(problem)
+    if found and found[0] > _OVERDISPERSED and found[1] < _FALSE_ALARM:
+        yield (
+            f"The counts vary {found[0]:.2g} times as much as the model allows (p = {found[1]:.1g}), "
+            "so the intervals are too narrow. Add a group effect for each row, as in (1 | area), "
+            "or name the rows in clusters."
+        )
+    if survey.is_poisson and np.any(survey.answers.yes_ends[0] > 0):
+        eta = survey.frame.rows.matrix @ draws.weights.mean(draws.variables["coefficients"])
+        if eta.max() > 0:
+            yield (
+                f"The fitted prevalence exceeds 1 in {np.sum(eta > 0):,} rows. Check that the offset "
+                "is the log of the number of people; if the trait is not rare, use family='binomial'."
+            )
+
+
+def contradicted(survey: Survey) -> list[str]:
+    """Test the yes rates against the least and the most that the design allows."""
+    answers = survey.answers
+    if survey.sample is not None or np.any(answers.yes > answers.trials):
+        return []
+    counts: Any = np.zeros(len(answers.n), dtype=int), 1, answers.trials, answers.yes
+    cells: Cells = BinaryCells(*counts, answers.yes_ends.min((0, 1)), answers.yes_ends.max((0, 1)))
+    if answers.optional is not None and answers.sensitive is not None and not survey.is_poisson:
+        both = answers.yes * answers.sensitive * answers.linked
+        cells = OptionalCells(*counts, answers.optional, answers.sensitive, both, answers.linked)
+    whole, n = pd.Index([POPULATION]), cells.total(cells.n)
+    return contradictions(Tally(whole, False, cells, None, np.zeros(1), 0, np.ones(1), n))
+
+
+def _dispersion(problem: Problem) -> tuple[float, float] | None:
+    """Return Pearson's dispersion of rows of counts, and its p-value."""
+    survey, answers = problem.survey, problem.survey.answers
+    freedom = len(answers.n) - problem.cells.size
+    is_counted = survey.is_poisson or answers.n.max() > 1
+    if not is_counted or survey.groups or survey.sample is not None or freedom < 1:
+        return None
+    linear = survey.predictors.at(survey.basis @ problem.mode.point)
+    yes = chance(survey.link, answers.yes_ends, *linear)
+    variance = np.maximum(answers.trials * yes * (1 if survey.is_poisson else 1 - yes), 1e-12)
+    pearson = np.sum(np.square(answers.yes - answers.trials * yes) / variance)
+    # Small expected counts make the statistic vary more than a chi-square does.
+    scale = 1 + np.mean(1 / variance) / 2
+    return pearson / freedom, special.chdtrc(freedom / scale, pearson / scale)
+
+
+def data_notes(problem: Problem, draws: Draws) -> Iterator[str]:
+    survey, answers = problem.survey, problem.survey.answers
+    if found := _dispersion(problem):
+        yield f"The counts' dispersion is {found[0]:.2f}; the model expects 1."
+    if survey.is_poisson and (rate := answers.yes.sum() / answers.trials.sum()) > _RARE_YES:
+        yield (
+            f"There are {rate:.2g} yeses for each unit of exposure. If that unit is one answer, a "
+            "yes is not rare, and family='binomial' gives narrower intervals that still hold."
+        )
+    sd = np.sqrt(draws.weights.mean(np.square(_centred(draws))))
+    weak = sd > _PRIOR_SHARE * problem.prior.coefficients.sd[: len(sd)]
+    if weak.any():
+        yield (
+            f"The data say little about {checks.listing(np.array(survey.names)[weak])}, so the "
+            "prior matters there. fit.bounds(prior_set) shows how much."
+        )
+    if problem.design_effect is not None:
+        yield f"The sampling design multiplies the variances by about {problem.design_effect:.2g}."
+
+
+def _centred(draws: Draws) -> Any:
+    return draws.variables["coefficients"] - draws.weights.mean(draws.variables["coefficients"])
+
+
+def model_notes(survey: Survey, asked: Mapping[str, Any]) -> Iterator[str]:
+    yield from survey.frame.notes
+    yield from survey.sampling_notes
+    if survey.unknown == "cheaters":
+        yield (
+            "The coefficients describe the people who follow the instructions. Cheaters reveal "
+            "nothing, so a prevalence is a range: from none of them having the trait to all."
+        )
+    if survey.unknown is not None:
+        prior = asked.get("unknown_prior", "Beta(1/2, 1/2)")
+        yield f"{survey.unknown!r} is taken to be the same for everyone. Its prior: {prior}."
+    if survey.level is not None and not survey.answers.linked.all():
+        yield "The two totals of a row are treated as independent, as in the paper."
+    yield _prior_note(survey, asked)
+
+
+def _prior_note(survey: Survey, asked: Mapping[str, Any]) -> str:
+    link, prior = survey.link, asked.get("prior")
+    scale = f"{DEFAULT_SCALE * link.unit:.3g}"
+    default = (
+        f"Normal({link.level:g}, {scale}) on the intercept at the predictors' means, and "
+        f"Normal(0, {scale}) on each slope for one standard deviation of its predictor"
+    )
+    said = f"Prior: {default}." if prior is None else f"Prior on the raw coefficients: {prior!r}."
+    said += f" Otherwise: {default}." * isinstance(prior, Mapping)
+    if survey.level is not None:
+        said += f" Sensitivity level: {asked.get('sensitivity_prior', 'the default for a logit')}."
+    if survey.groups:
+        said += f" HalfNormal({asked['spread'] * link.unit:.3g}) on the sd of standardised group effects"
+        said += (
+            ", and LKJ(2) on their correlations" * any(g.shape[1] > 1 for g in survey.groups) + "."
+        )
+    return said
+
+
+def method_note(found: Mapping[str, Any]) -> str:
+    size = f"{found['draws']:,} draws, effective sample size {found['ess']:,.0f}"
+    error = f"Each mean has a Monte Carlo error of about {found['ess'] ** -0.5:.1%} of its sd."
+    if found["method"] == "importance":
+        groups = " Group effects were integrated out." * ("quadrature_error" in found)
+        return f"Importance sampling: {size}, Pareto k {found['pareto_k']:.2f}.{groups} {error}"
+    reason = found.get("importance_failure")
+    return (
+        f"NUTS: {size}, R-hat {found['r_hat']:.3f}, {found['divergences']} divergences. {error}"
+        + (f" Importance sampling was not used, because {reason}." if reason else "")
+    )

@@ -1,0 +1,142 @@
+"""A survey and a prior as a log posterior in well-scaled coordinates θ, with its mode."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from rarebayes.closed_forms.approximation.mode import Mode, find_mode, inverse_root
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.regression.likelihood import Likelihood, Mapped
+from rarebayes.closed_forms.regression.marginal import Marginal
+from rarebayes.closed_forms.regression.prior import JointPrior, Target
+from rarebayes.closed_forms.regression.sandwich import Scores, stretch
+from rarebayes.models.survey.regression.survey import Survey
+
+# θ has the scale of the linear predictor, whose plateau begins a few units from its middle.
+LONGEST_STEP = 2.0
+_MOST_INTEGRATED = 40
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`target` and `mode` leave out any group terms. `prior` is on the raw coefficients.
+
+    In a complex sample each row's log likelihood is multiplied by `weight`, and `target` holds
+    the `Mapped` sum of those; `design_effect` is the mean factor on the variances.
+    """
+
+    survey: Survey
+    prior: JointPrior
+    cells: Likelihood
+    target: Target
+    mode: Mode
+    weight: Array | None = None
+    design_effect: float | None = None
+
+    @classmethod
+    def of(cls, survey: Survey, prior: JointPrior) -> "Problem":
+        weight = None if survey.sample is None else survey.sample.weight
+        cells = _rotated(survey, _by_outcome(survey, weight)[0].merged()[0])
+        target = Target(cells, replace(prior, spread=None).rotated(survey.basis))
+        problem = cls(survey, prior, cells, target, climb(target, _start(survey, target)))
+        return problem if survey.sample is None else problem._for_design()
+
+    def scores(self, point: Array) -> Scores:
+        survey = self.survey
+        return Scores.at(
+            point, survey.link, survey.predictors.rotated(survey.basis), survey.answers
+        )
+
+    def _for_design(self) -> "Problem":
+        sample = self.survey.sample
+        assert sample is not None
+        effect = float(
+            np.exp(np.log(self.scores(self.mode.point).design_effects(sample)[0]).mean())
+        )
+        scaled = replace(self.target, likelihood=self.cells.scaled(1 / effect))
+        center = climb(scaled, self.mode.point).point
+        effects, axes = self.scores(center).design_effects(sample)
+        matrix = stretch(effects / effect, axes)
+        stretched = Mapped(scaled.likelihood, center - matrix @ center, matrix)
+        target = replace(scaled, likelihood=stretched)
+        return replace(
+            self,
+            target=target,
+            mode=climb(target, center),
+            weight=sample.weight / effect,
+            design_effect=float(effects.mean()),
+        )
+
+    def marginal(self) -> Marginal | None:
+        """Return the likelihood with the group effects integrated out, if each group has one."""
+        groups = self.survey.groups
+        if len(groups) != 1 or groups[0].shape[1] > 1 or self.cells.size > _MOST_INTEGRATED:
+            return None
+        people, row = _by_outcome(self.survey, None)
+        people = _rotated(self.survey, people)
+        return Marginal.of(people, groups[0].codes[row], groups[0].columns[row, 0])
+
+    def group_information(self) -> list[tuple[Array, Array]]:
+        """For each group term, the information on its effects and that shared with θ.
+
+        They are (level, effect) and (level, effect, parameter), at the mode without groups.
+        """
+        if not self.survey.groups:
+            return []
+        scores, found = self.scores(self.mode.point), []
+        by_row = scores.by_row[0]
+        shared = scores.predictors.spread(by_row)
+        for group in self.survey.groups:
+            own, cross = np.zeros(group.shape), np.zeros((*group.shape, self.cells.size))
+            np.add.at(own, group.codes, by_row[0, :, None] * group.columns**2)
+            np.add.at(cross, group.codes, group.columns[..., None] * shared[:, None])
+            found.append((own, cross))
+        return found
+
+    def whitening_root(self) -> Array:
+        """Return a root of θ's rough posterior covariance, which group effects widen."""
+        root, spread = self.mode.root, (self.prior.spread or 0) / 2
+        shared = [cross.reshape(-1, len(root)) @ root for _, cross in self.group_information()]
+        wider = sum((spread**2 * part.T @ part for part in shared), np.eye(len(root)))
+        return root @ np.linalg.inv(inverse_root(-wider)).T
+
+    def variables(self, points: Array) -> dict[str, Array]:
+        """Return the model's variables at points θ, which may end with the log of a spread."""
+        survey, size = self.survey, len(self.survey.basis)
+        first, rest = np.split(points[:, :size] @ survey.basis.T, [len(survey.names)], axis=1)
+        found = {"coefficients": first}
+        if survey.level is not None:
+            found["sensitivity_coefficients"] = rest
+        if survey.unknown is not None:
+            found[survey.unknown] = special.expit(rest[:, 0])
+        if points.shape[1] > size:
+            found[f"{survey.groups[0].key}_sd"] = np.exp(points[:, size:]) * survey.groups[0].to_raw
+        return found
+
+
+def climb(target: Target, start: Array) -> Mode:
+    return find_mode(target.derivatives, start, LONGEST_STEP)
+
+
+def _by_outcome(survey: Survey, weight: Array | None) -> tuple[Likelihood, Array]:
+    return Likelihood.of(survey.link, survey.predictors, survey.answers.outcomes(), weight)
+
+
+def _rotated(survey: Survey, cells: Likelihood) -> Likelihood:
+    return replace(cells, predictors=cells.predictors.rotated(survey.basis))
+
+
+def _start(survey: Survey, target: Target) -> Array:
+    """Return the better of the prior's mean and a constant prevalence near the moment estimate."""
+    answers, predictors = survey.answers, survey.predictors
+    if_not, if_trait = answers.yes_ends.mean(axis=1)
+    gap = if_trait - if_not
+    found = (gap @ (answers.yes - answers.trials * if_not) + 0.5) / (answers.trials @ gap**2 + 1)
+    least = 0.5 / (answers.trials.sum() + 1) + 0.02 * np.abs(if_not).max()
+    eta = survey.link.of(np.clip(found, least, np.inf if survey.is_poisson else 1 - least))
+    wanted = np.full(len(gap), eta) - (0 if predictors.offset is None else predictors.offset)
+    starts, size = np.zeros((2, len(survey.basis))), len(survey.names)
+    starts[0, :size] = wanted @ predictors.matrices[0] @ survey.basis[:size, :size] / len(gap)
+    starts[1, : target.prior.coefficients.size] = target.prior.coefficients.mean
+    return starts[np.argmax(np.nan_to_num(target.values(starts), nan=-np.inf))]
