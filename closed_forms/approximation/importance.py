@@ -1,7 +1,7 @@
 """Importance sampling from the mode, for any log density of coefficients."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -89,10 +89,10 @@ def importance_sample(
         sample = draw(log_density, _guarded(core, guards), pilot, rng)
         if sample.weights.ess < 1.2 * weights.ess and sample.weights.passes(pilot / 4):
             break
-    return extended(log_density, sample, size, rng)
+    return _extended(log_density, sample, size, rng)
 
 
-def extended(log_density: LogDensity, old: Sample, size: int, rng: np.random.Generator) -> Sample:
+def _extended(log_density: LogDensity, old: Sample, size: int, rng: np.random.Generator) -> Sample:
     """Add draws from the same proposal, up to `size` in all."""
     if size < len(old.points) + _FEWEST:
         return old
@@ -102,6 +102,20 @@ def extended(log_density: LogDensity, old: Sample, size: int, rng: np.random.Gen
         for name in ("points", "log_target", "log_proposal")
     )
     return Sample(points, target, proposal, old.proposal, smooth(target - proposal))
+
+
+def widened(sample: Sample, guards: Sequence[StudentT] = ()) -> Mixture:
+    """Return the sample's proposal with far more of its draws in the tails, for a second try."""
+    old, points, weights = sample.proposal, sample.points, sample.weights
+    # Squared weights show where the proposal is too thin.
+    squares = np.square(weights.values) / np.square(weights.values).sum()
+    main = old.parts[np.argmax(old.shares)]
+    thin = Mixture.of((1.0, replace(main, df=4.0)))
+    for _ in range(3):
+        thin = thin.refit(points, squares)
+    wide = replace(thin.parts[0], root=(1 + 1 / np.sqrt(len(main.center))) * thin.parts[0].root)
+    extra = [(0.2 / len(guards), guard) for guard in guards]
+    return Mixture.of(*zip(old.shares, old.parts, strict=True), (0.4, wide), *extra)
 
 
 def _degrees(mode: Mode) -> float:

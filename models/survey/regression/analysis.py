@@ -96,7 +96,7 @@ def regression(
     """
     checks.instance("design", design, designs.Design, "a design such as designs.Warner(p=0.7)")
     checks.one_of("method", method, ("auto", "importance", "nuts"))
-    ignoring, draws = Noncompliance.read(noncompliance, noncompliant_yes), _draws(draws)
+    ignoring, draws = Noncompliance.read(noncompliance, noncompliant_yes), checked_size(draws)
     answers = {"n": n, "codes": codes, "sensitive": sensitive, "sensitivity": sensitivity}
     sampling, chosen = Sampling(weights, clusters, fpc), _link(link, family)
     survey = read_survey(
@@ -139,7 +139,7 @@ def _link(link: Any, family: Any) -> Link:
     return LINKS[link]
 
 
-def _draws(draws: Any) -> int | None:
+def checked_size(draws: Any) -> int | None:
     if draws is None:
         return None
     size, (least, most) = checks.scalar("draws", checks.count("draws", draws)), DRAW_LIMITS

@@ -26,19 +26,21 @@ def joint_prior(
             raise ValueError(f"{name}={value!r} has a use only with {owner}. Leave it out.")
     people, offset = survey.people, survey.predictors.offset
     shift = 0.0 if offset is None else float(np.average(offset, weights=people))
-    parts = [_gaussian("prior", prior, survey.frame, people, survey.link, shift)]
+    parts = [gaussian_prior("prior", prior, survey.frame, people, survey.link, shift)]
     if survey.level is not None:
-        parts.append(_gaussian("sensitivity_prior", sensitivity_prior, survey.level, people, LOGIT))
+        parts.append(
+            gaussian_prior("sensitivity_prior", sensitivity_prior, survey.level, people, LOGIT)
+        )
     spread = checks.scalar("spread", checks.positive("spread", spread))
     checks.require("spread", spread, 0.01 <= spread <= 20, "pass from 0.01 to 20")
     return JointPrior(
         Gaussian.joined(*parts),
-        _beta(unknown_prior) if survey.unknown else None,
+        beta_prior(unknown_prior) if survey.unknown else None,
         spread * survey.link.unit if survey.groups else None,
     )
 
 
-def _beta(prior: Any) -> priors.Beta:
+def beta_prior(prior: Any) -> priors.Beta:
     prior = JEFFREYS if prior is None else prior
     checks.instance("unknown_prior", prior, priors.Beta, "priors.Beta(alpha=, beta=)")
     for name, value in prior.parameters.items():
@@ -46,7 +48,7 @@ def _beta(prior: Any) -> priors.Beta:
     return prior
 
 
-def _gaussian(
+def gaussian_prior(
     argument: str, prior: Any, frame: Frame, people: Any, link: Link, offset: float = 0.0
 ) -> Gaussian:
     matrix, names = frame.rows.matrix, frame.encoder.names
@@ -54,7 +56,7 @@ def _gaussian(
         constant = constant_columns(matrix, frame.triangle)
         return Gaussian.scaled_to(matrix, people, constant, link, offset)
     if isinstance(prior, Mapping):
-        default = _gaussian(argument, None, frame, people, link, offset)
+        default = gaussian_prior(argument, None, frame, people, link, offset)
         return _with_named(argument, prior, default, frame)
     remedy = "priors.Normal(mu=, sigma=), priors.MvNormal(...), or a mapping from name to Normal"
     checks.instance(argument, prior, (priors.Normal, priors.MvNormal), remedy)

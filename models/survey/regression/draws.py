@@ -1,7 +1,7 @@
 """The draws of a regression, by either method."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +9,8 @@ import pandas as pd
 
 from rarebayes.closed_forms import checks
 from rarebayes.closed_forms.approximation.weights import Weights
-from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.checks import AccuracyError, Array
+from rarebayes.closed_forms.records import FrozenMapping
 from rarebayes.closed_forms.regression.marginal import Marginal
 
 if TYPE_CHECKING:
@@ -33,6 +34,23 @@ class Draws:
     def stacked(self, names: Any) -> Array:
         """Return these variables side by side, as (draw, element)."""
         return np.column_stack([self.variables[name] for name in names])
+
+
+def either_method(
+    method: str, by_importance: Callable[[], Draws], by_nuts: Callable[[], Draws]
+) -> Draws:
+    """Use the method asked for. "auto" turns to NUTS if importance sampling refuses."""
+    if method == "nuts":
+        return by_nuts()
+    try:
+        return by_importance()
+    except AccuracyError as error:
+        reason = str(error)
+    if method == "importance":
+        raise AccuracyError(f"Importance sampling cannot be used: {reason}. Pass method='auto'.")
+    draws = by_nuts()
+    found = FrozenMapping({**draws.diagnostics, "importance_failure": reason})
+    return replace(draws, diagnostics=found)
 
 
 def describe(draws: Array, prob: float, weights: Weights | None = None) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """The result of `rb.regression`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 
 from rarebayes.closed_forms import checks
-from rarebayes.closed_forms.checks import AccuracyError, Array
-from rarebayes.closed_forms.records import FrozenMapping
+from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.regression.prior import JointPrior
 from rarebayes.models.display import Printable
 from rarebayes.models.progress import track
 from rarebayes.models.survey.regression import checking, notes
 from rarebayes.models.survey.regression.classical import MaximumLikelihood, maximum_likelihood
-from rarebayes.models.survey.regression.draws import Draws, describe
+from rarebayes.models.survey.regression.draws import Draws, describe, either_method
 from rarebayes.models.survey.regression.importance import importance_draws
 from rarebayes.models.survey.regression.prediction import Prediction
 from rarebayes.models.survey.regression.problem import Problem
@@ -236,18 +235,9 @@ class RegressionFit(Printable):
 
 
 def _draw(problem: Problem, method: str, size: int | None, rng: np.random.Generator) -> Draws:
-    reason = {}
-    if method != "nuts":
-        try:
-            return importance_draws(problem, size, rng)
-        except AccuracyError as error:
-            if method == "importance":
-                message = (
-                    f"Importance sampling cannot be trusted here: {error}. Pass method='auto'."
-                )
-                raise AccuracyError(message) from None
-            reason["importance_failure"] = str(error)
-    from rarebayes.models.survey.regression.nuts import nuts_draws
+    def by_nuts() -> Draws:
+        from rarebayes.models.survey.regression.nuts import nuts_draws
 
-    draws = nuts_draws(problem, size, rng)
-    return replace(draws, diagnostics=FrozenMapping({**draws.diagnostics, **reason}))
+        return nuts_draws(problem, size, rng)
+
+    return either_method(method, partial(importance_draws, problem, size, rng), by_nuts)

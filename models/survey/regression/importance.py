@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from rarebayes.closed_forms.approximation.importance import Sample, extended, importance_sample
+from rarebayes.closed_forms.approximation.importance import Sample, draw, importance_sample, widened
 from rarebayes.closed_forms.approximation.mode import Mode
 from rarebayes.closed_forms.checks import AccuracyError
 from rarebayes.closed_forms.records import FrozenMapping
@@ -26,9 +26,9 @@ _CHECKED_DRAWS = 40
 def importance_draws(problem: Problem, size: int | None, rng: np.random.Generator) -> Draws:
     """Return checked draws, or raise AccuracyError with the reason."""
     if not problem.survey.groups:
-        return _as_draws(problem, _sample(problem.target, problem.mode, size, rng))
+        return _as_draws(problem, checked_sample(problem.target, problem.mode, size, rng))
     for marginal, target, mode in integrated_modes(problem):
-        sample = _sample(target, mode, size, rng)
+        sample = checked_sample(target, mode, size, rng)
         error = marginal.error(sample.points[sample.weights.resample(_CHECKED_DRAWS, rng)])
         if error < TOLERANCE:
             return replace(_as_draws(problem, sample, quadrature_error=error), marginal=marginal)
@@ -56,14 +56,16 @@ def integrated_modes(problem: Problem) -> Iterator[tuple[Marginal, Target, Mode]
             yield marginal, target, mode
 
 
-def _sample(target: Target, mode: Mode, size: int | None, rng: np.random.Generator) -> Sample:
+def checked_sample(
+    target: Target, mode: Mode, size: int | None, rng: np.random.Generator
+) -> Sample:
     density = partial(target.values, progress=partial(track, task="Importance sampling"))
     size = size or int(np.clip(_WORK / target.likelihood.cost, _FEWEST, _MOST))
-    sample = importance_sample(density, mode, size, rng, [target.prior.as_proposal()])
-    weights = sample.weights
-    if weights.ess > size / 20 and not weights.passes(LEAST_ESS):
-        size = int(size * max(1.3 * LEAST_ESS / weights.ess, 2))
-        sample = extended(density, sample, size, rng)
+    guards = [target.prior.as_proposal()]
+    sample = importance_sample(density, mode, size, rng, guards)
+    if sample.weights.ess > size / 20 and not sample.weights.passes(LEAST_ESS):
+        size = int(max(size, 1.5 * LEAST_ESS * size / sample.weights.ess))
+        sample = draw(density, widened(sample, guards), size, rng)
     if not sample.weights.passes(max(LEAST_ESS, size / 20)):
         raise AccuracyError(
             f"its {size:,} draws had Pareto k = {sample.weights.pareto_k:.2f} and an effective "

@@ -31,9 +31,14 @@ def sampler(problem: Problem) -> Sampler:
 
 
 def nuts_draws(problem: Problem, size: int | None, rng: np.random.Generator) -> Draws:
-    """Return checked draws. A run that fails is repeated, longer or in finer steps."""
-    runner, names = sampler(problem), list(problem.survey.labels)
-    draws, tune, accept = -(-(size or CHAINS * DRAWS) // CHAINS), 500, 0.85
+    return checked_draws(sampler(problem), list(problem.survey.labels), size, rng)
+
+
+def checked_draws(
+    runner: Sampler, names: list[str], size: int | None, rng: np.random.Generator
+) -> Draws:
+    """Check the draws of `names`. A run that fails is repeated, longer or in finer steps."""
+    draws, tune, accept = -(-(size or CHAINS * DRAWS) // CHAINS), 400, 0.85
     for _ in range(3):
         tree = runner.run(draws=draws, tune=tune, target_accept=accept, random_seed=rng)
         found = _diagnostics(tree, names)
