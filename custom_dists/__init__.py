@@ -1,9 +1,17 @@
 """PyMC distributions for rare events and randomized response."""
 
+from rarebayes.custom_dists.conjugate_prior import ConjugatePrior
 from rarebayes.custom_dists.kclass_gamma import KClassGamma
 from rarebayes.custom_dists.optional_response import OptionalResponse
 from rarebayes.custom_dists.prior_variable import from_prior
 from rarebayes.custom_dists.randomized_response import RandomizedResponse
 from rarebayes.custom_dists.rare_response import RareResponse
 
-__all__ = ["KClassGamma", "OptionalResponse", "RandomizedResponse", "RareResponse", "from_prior"]
+__all__ = [
+    "ConjugatePrior",
+    "KClassGamma",
+    "OptionalResponse",
+    "RandomizedResponse",
+    "RareResponse",
+    "from_prior",
+]

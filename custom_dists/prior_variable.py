@@ -8,8 +8,12 @@ import pymc as pm
 from pytensor.tensor import TensorVariable
 
 from rarebayes.closed_forms import checks, priors
+from rarebayes.closed_forms.imprecise.conjugate import kernel_of
+from rarebayes.closed_forms.imprecise.families import find_family
 from rarebayes.custom_dists import truncated_kclass  # noqa: F401  Registers with pm.Truncated.
 from rarebayes.custom_dists.arguments import as_float
+from rarebayes.custom_dists.conjugate_math import ConjugateKernel
+from rarebayes.custom_dists.conjugate_prior import BELOW_ZERO, ConjugatePrior
 from rarebayes.custom_dists.improper_gamma import ImproperGamma
 from rarebayes.custom_dists.kclass_gamma import KClassGamma
 
@@ -23,12 +27,14 @@ def from_prior(
     ----------
     name : str
         The variable's name.
-    prior : priors.Beta, priors.Gamma or priors.KClass
-        An improper Gamma keeps its unnormalised density, and cannot be drawn from.
+    prior : any class of `rarebayes.priors`
+        An improper prior keeps its unnormalised density, and cannot be drawn from. An MvNormal
+        takes its size from its parameters, `shape` or `dims`.
     upper : float or array, optional
-        Cuts the prior off: its density becomes f(x) / F(upper). Pass 1 for a prevalence.
+        Cuts a Gamma or K-class off: its density becomes f(x) / F(upper). Pass 1 for a prevalence.
     **kwargs
-        Passed to the distribution: `dims`, `shape`, `initval` and so on.
+        Passed to the distribution: `dims`, `shape`, `initval` and so on; for a Conjugate, also
+        `family`.
     """
     if upper is not None:
         upper = checks.positive("upper", upper)
@@ -64,3 +70,49 @@ def _kclass(prior: priors.KClass, name: str, upper: Any, **kwargs: Any) -> Tenso
     if upper is None:
         return KClassGamma(name, **prior.parameters, **kwargs)
     return pm.Truncated(name, KClassGamma.dist(**prior.parameters), upper=upper, **kwargs)
+
+
+@_variable.register
+def _normal(prior: priors.Normal, name: str, upper: Any, **kwargs: Any) -> TensorVariable:
+    _refuse_cut(prior, upper)
+    return pm.Normal(name, mu=as_float(prior.mu), sigma=as_float(prior.sigma), **kwargs)
+
+
+@_variable.register
+def _mv_normal(prior: priors.MvNormal, name: str, upper: Any, **kwargs: Any) -> TensorVariable:
+    _refuse_cut(prior, upper)
+    size = max(np.size(prior.mu), np.size(prior.sigma))
+    if kwargs.get("shape") is not None:
+        size = int(np.ravel(kwargs["shape"])[-1])
+    elif kwargs.get("dims") is not None:
+        size = int(pm.modelcontext(None).dim_lengths[np.ravel(kwargs["dims"])[-1]].eval())
+    if {np.size(prior.mu), np.size(prior.sigma)} - {1, size}:
+        raise ValueError(f"prior={prior!r} does not fit a variable of {size} values. Match them.")
+    lower_factor = np.linalg.cholesky(prior.covariance(size))
+    return pm.MvNormal(name, mu=prior.mu + np.zeros(size), chol=lower_factor, **kwargs)
+
+
+@_variable.register
+def _conjugate(
+    prior: priors.Conjugate, name: str, upper: Any, family: str = "poisson", **kwargs: Any
+) -> TensorVariable:
+    _refuse_cut(prior, upper)
+    xi, kind = np.broadcast_arrays(*prior.parameters.values()), find_family(family)
+    if kernel_of(kind, *xi).is_proper.all():
+        return ConjugatePrior(name, *xi, family=family, **kwargs)
+    if kind.is_negative:
+        kwargs = {"default_transform": BELOW_ZERO} | kwargs
+
+    def logp(theta: Any, *xi: Any) -> TensorVariable:
+        height = ConjugateKernel(kind, list(xi)).log_at(theta)
+        return pm.math.switch(theta < kind.theta.limits[1], height, -np.inf)
+
+    def start(rv: Any, size: Any, *_: Any) -> TensorVariable:
+        return pm.math.full(size, -1.0)
+
+    return pm.CustomDist(name, *map(as_float, xi), logp=logp, support_point=start, **kwargs)
+
+
+def _refuse_cut(prior: priors.Prior, upper: Any) -> None:
+    if upper is not None:
+        raise ValueError(f"upper={upper} cannot cut off {prior!r}. Pass upper=None.")

@@ -10,9 +10,10 @@ from rarebayes.closed_forms import checks, priors
 from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.imprecise import polytopes
 from rarebayes.closed_forms.imprecise import ranges as reading
+from rarebayes.closed_forms.imprecise.hulls import Hull, Polytope
 from rarebayes.closed_forms.imprecise.layout import Layout
 from rarebayes.closed_forms.imprecise.ranges import Inequality
-from rarebayes.closed_forms.imprecise.regions import Box, Hull, Polytope, Region
+from rarebayes.closed_forms.imprecise.regions import Box, Region
 from rarebayes.closed_forms.records import FrozenMapping
 
 MAX_POINTS = 100_000

@@ -95,6 +95,8 @@ def _distinct(points: Array) -> Array:
 def clip(points: Array, normal: Array, offset: float) -> Array:
     """Return points whose hull is the part of the given hull in which normal · x ≤ offset."""
     excess = points @ normal - offset
+    if np.all(excess <= 0):
+        return points
     kept, lost = points[excess <= 0], points[excess > 0]
     over, under = excess[excess > 0][:, None, None], -excess[excess <= 0][None, :, None]
     crossings = (under * lost[:, None] + over * kept[None]) / (over + under)

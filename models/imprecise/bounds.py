@@ -67,7 +67,8 @@ class _Ends(Printable):
         return {"": pd.DataFrame(columns, index=rows)}
 
     @property
-    def _caveats(self) -> list[str]:
+    def caveats(self) -> list[str]:
+        """How the ends were found, and anything unusual about them."""
         found = [f"Found by {self.method}. Numerical error: about {self.error:.1g}."]
         if self.is_vacuous:
             found.append("The result is vacuous: this set and these data rule out no value.")
@@ -120,7 +121,7 @@ class Bounds(_Ends):
     def notes(self) -> list[str]:
         return [
             "This shows how much the prior matters. It is not a credible interval.",
-            *self._caveats,
+            *self.caveats,
         ]
 
 
@@ -167,4 +168,4 @@ class RobustInterval(_Ends):
 
     @property
     def notes(self) -> list[str]:
-        return [self.finding, *self._caveats]
+        return [self.finding, *self.caveats]

@@ -1,0 +1,146 @@
+"""Bounds of posterior summaries over sets: by theorem where there is one, and else by search."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.imprecise.kernel import Kernel
+from rarebayes.closed_forms.imprecise.limits import REACHES, End, as_limit
+from rarebayes.closed_forms.imprecise.polytopes import EmptySetError
+from rarebayes.closed_forms.imprecise.products import product
+from rarebayes.closed_forms.imprecise.regions import Box, Region
+from rarebayes.closed_forms.imprecise.search import Search
+from rarebayes.closed_forms.imprecise.updating import Posteriors
+from rarebayes.closed_forms.numerics import blocks
+
+_KERNELS_AT_ONCE = 20_000
+_STRICT = 1e-12
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`size` numbers that describe a posterior, or one posterior from each of several sets.
+
+    `compute(which, *kernels)` returns number `which[i]` for row i of the kernels. `trends` says
+    for each set whether the numbers rise (1) or fall (−1) as its posterior moves up in t; 0 if
+    that is not known. `limits` are the values that no posterior at all could exceed. `scale` is
+    how far the question itself lies from 1, as with a threshold of 1e20.
+    """
+
+    compute: Callable[..., Array]
+    trends: tuple[int, ...] = (0,)
+    limits: tuple[float, float] = (-np.inf, np.inf)
+    size: int = 1
+    scale: float = 1.0
+    screen: int | None = None
+    batch: int = _KERNELS_AT_ONCE
+    rtol: float = 1e-9
+
+
+def find_bounds(
+    sets: Sequence[Posteriors],
+    summary: Summary,
+    signs: tuple[int, ...] = (-1, 1),
+    *,
+    check: bool = True,
+) -> tuple[End, ...]:
+    """Return the lower (sign −1) and upper (sign 1) bounds, given one data set for each set."""
+    problem = _Problem(sets, summary, np.zeros(summary.size, dtype=int))
+    sides = [each.improper_sides()[0] for each in sets]
+    return tuple(problem.checked(end) if check else end for end in problem.solve(sides, signs))
+
+
+def find_path(posteriors: Posteriors, summary: Summary) -> tuple[Array, Array]:
+    """Return the lower and upper bounds of one number, for each of many data sets."""
+    sides = posteriors.improper_sides()
+    found = np.empty((2, len(sides)))
+    for side in np.unique(sides, axis=0) if np.isfinite(sides).any() else sides[:1]:
+        (steps,) = np.nonzero((sides == side).all(axis=1))
+        many = replace(summary, size=len(steps))
+        ends = _Problem([posteriors.take(steps)], many, np.arange(len(steps))).solve(
+            [side], (-1, 1)
+        )
+        found[:, steps] = [end.value for end in ends]
+    return found[0], found[1]
+
+
+@dataclass(frozen=True)
+class _Problem:
+    sets: Sequence[Posteriors]
+    summary: Summary
+    steps: Array
+
+    def kernels(self, which: Array, points: Array) -> list[Kernel]:
+        ends = np.cumsum([len(each.directions) for each in self.sets])[:-1]
+        parts = zip(self.sets, np.split(points, ends, axis=1), strict=True)
+        return [each.at(self.steps[which], part) for each, part in parts]
+
+    def values(self, which: Array, points: Array) -> Array:
+        count = points.shape[1]
+        points = np.broadcast_to(points, (len(which), *points.shape[1:])).reshape(
+            -1, points.shape[2]
+        )
+        which, found = np.repeat(which, count), np.empty(len(points))
+        for block in blocks(len(which), self.summary.batch):
+            found[block] = self.summary.compute(
+                which[block], *self.kernels(which[block], points[block])
+            )
+        return np.clip(found.reshape(-1, count), *self.summary.limits)
+
+    def solve(self, sides: list[Array], signs: tuple[int, ...]) -> list[End]:
+        is_open = any(each.is_open(side) for each, side in zip(self.sets, sides, strict=True))
+        try:
+            found = [
+                self._within(reach, sides, signs) for reach in REACHES[: None if is_open else 1]
+            ]
+        except EmptySetError:
+            return [End.vacuous(self.summary.limits[sign > 0], self.summary.size) for sign in signs]
+        if not is_open:
+            return found[0]
+        return [
+            as_limit(ends, sign, self.summary.limits[sign > 0])
+            for sign, ends in zip(signs, zip(*found, strict=True), strict=True)
+        ]
+
+    def _within(self, reach: float, sides: list[Array], signs: tuple[int, ...]) -> list[End]:
+        regions = [
+            each.regions(reach * self.summary.scale, side)
+            for each, side in zip(self.sets, sides, strict=True)
+        ]
+        groups = [(sign,) for sign in signs] if any(self.summary.trends) else [signs]
+        return [
+            end for group in groups for end in self._search(self._pin(regions, group[0]), group)
+        ]
+
+    def _pin(self, regions: list[list[Region]], sign: int) -> Region:
+        """Fix each coordinate of a box that is proven to move the summary one way."""
+        parts = []
+        for each, own, trend in zip(self.sets, regions, self.summary.trends, strict=True):
+            pulls = np.split(each.directions * trend * sign, [len(own[0].lower)])
+            for region, pull in zip(own, pulls, strict=False):
+                if type(region) is Box and region.fills_cube:
+                    lower = np.where(pull > 0, region.upper, region.lower)
+                    region = Box(lower, np.where(pull < 0, region.lower, region.upper))
+                parts.append(region)
+        return product(parts)
+
+    def _search(self, region: Region, signs: tuple[int, ...]) -> list[End]:
+        search = Search(region, self.summary.size, self.values, rtol=self.summary.rtol)
+        found = search.extremes(signs=signs, screen=self.summary.screen)
+        proven, reached = not region.free.any(), np.ones(self.summary.size, dtype=bool)
+        return [End(best.value, best.point, best.error, reached, proven) for best in found]
+
+    def checked(self, end: End) -> End:
+        """Add the quadrature's error: the change when it is redone adaptively and more strictly."""
+        error = end.error + 1e-14 * np.abs(np.where(np.isfinite(end.value), end.value, 0))
+        (which,) = np.nonzero(np.isfinite(end.value) & end.is_reached)
+        for block in blocks(len(which), self.summary.batch):
+            rows: Any = which[block]
+            strict = [
+                replace(each, tolerance=_STRICT) for each in self.kernels(rows, end.point[rows])
+            ]
+            error[rows] += np.abs(self.summary.compute(rows, *strict) - end.value[rows])
+        return replace(end, error=error)

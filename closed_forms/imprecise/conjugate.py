@@ -1,0 +1,166 @@
+"""The three-parameter family, and what data make of any prior, as exact distributions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rarebayes.closed_forms import checks
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.imprecise import moments
+from rarebayes.closed_forms.imprecise.families import Family, find_family
+from rarebayes.closed_forms.imprecise.kernel import Kernel
+from rarebayes.closed_forms.imprecise.quantities import Quantity
+from rarebayes.closed_forms.posterior import Posterior
+
+LARGEST = 1e100
+
+
+def conjugate(xi2: Any, xi1: Any, xi0: Any, family: str = "poisson") -> "ConjugateDistribution":
+    """Return the distribution of θ with density exp(−xi2 θ² + xi1 θ − xi0 A(θ) − M).
+
+    Data add their total to `xi1` and their exposure to `xi0`. For Poisson counts A is exp(θ),
+    and the density exists if xi2 > 0 and xi0 ≥ 0, or if xi2 = 0, xi1 > 0 and xi0 > 0.
+    """
+    given = checks.non_negative("xi2", xi2), checks.finite("xi1", xi1), checks.finite("xi0", xi0)
+    for name, values in zip(("xi2", "xi1", "xi0"), given, strict=True):
+        sized = (np.abs(values) <= LARGEST) & ((values == 0) | (np.abs(values) >= 1 / LARGEST))
+        checks.require(name, values, sized, f"pass 0, or a size from {1 / LARGEST} to {LARGEST}")
+    xi = np.broadcast_arrays(*given)
+    kernel = kernel_of(find_family(family), *(values.ravel() for values in xi))
+    if not kernel.is_proper.all():
+        first = ", ".join(f"{values.flat[kernel.is_proper.argmin()]:.15g}" for values in xi)
+        raise ValueError(
+            f"(xi2, xi1, xi0)=({first}) is improper for the {kernel.family} family, so it is no "
+            "distribution. Pass xi2 above 0 and xi0 of 0 or more, or add data to xi1 and xi0."
+        )
+    return ConjugateDistribution(kernel, np.arange(len(kernel)).reshape(xi[0].shape), "theta")
+
+
+def kernel_of(family: Family, xi2: Array, xi1: Array, xi0: Array) -> Kernel:
+    a, b = family.shapes(xi1, xi0)
+    return Kernel(family, xi2, a + family.is_negative, b)
+
+
+def of_values(function: Callable[..., Any], *values: Array) -> Array:
+    """Call a user's function on arrays, or on one number at a time if it takes no arrays."""
+    values = np.broadcast_arrays(*values)
+    try:
+        result = function(*values)
+    except (TypeError, ValueError):
+        result = np.vectorize(function, otypes=[float])(*values)
+    result = checks.as_floats("the function's value", result)
+    if result.shape not in ((), values[0].shape):
+        raise ValueError(
+            f"The function gave shape {result.shape} for values of shape {values[0].shape}. "
+            "Pass a function that acts on each value by itself."
+        )
+    return np.broadcast_to(result, values[0].shape)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConjugateDistribution(Posterior):
+    """The distribution of one named parameter; `of` gives that of another."""
+
+    kernel: Kernel
+    rows: Array
+    name: str
+
+    @property
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self.rows.shape
+
+    @property
+    def _quantity(self) -> Quantity:
+        return self.kernel.family.quantity(self.name)
+
+    def of(self, name: str) -> "ConjugateDistribution":
+        """Return the distribution of "theta", the "rate", or another parameter of the family."""
+        self.kernel.family.quantity(name)
+        return ConjugateDistribution(self.kernel, self.rows, name)
+
+    def take(self, index: Any) -> "ConjugateDistribution":
+        return ConjugateDistribution(self.kernel, np.asarray(self.rows.ravel()[index]), self.name)
+
+    def log_normalizer(self) -> Any:
+        """Return M, the log of the integral over θ of the unnormalised density."""
+        return (self.kernel.log_height + moments.log_mass(self.kernel))[self.rows]
+
+    def mean(self) -> Any:
+        return moments.mean(self.kernel, self._quantity)[self.rows]
+
+    def var(self) -> Any:
+        return moments.variance(self.kernel, self._quantity)[self.rows]
+
+    def expect(self, function: Callable[[Array], Any]) -> Any:
+        """Return the expectation of a function of the parameter."""
+        at = self._quantity.at
+        return moments.expect(self.kernel, lambda _, t: of_values(function, at(t)))[self.rows]
+
+    def centered_cgf(self, s: Any) -> Any:
+        tilts = self._broadcast(checks.finite("s", s))
+        found = moments.centered_cgf(
+            self.kernel.take(self._owners(tilts)), self._quantity, tilts.ravel()
+        )
+        return found.reshape(tilts.shape)[()]
+
+    @property
+    def error(self) -> Any:
+        return self.kernel.table.integrals.error[self.rows]
+
+    def _owners(self, values: Array) -> Array:
+        return np.broadcast_to(self.rows, values.shape).ravel()
+
+    def _logpdf(self, x: Array) -> Array:
+        kernel, rows, (least, most) = self.kernel, self._owners(x), self._quantity.limits
+        t = np.clip(self._quantity.place(x.ravel()), -1e100, 1e100)
+        t = np.where(
+            np.isin(x.ravel(), [least, most]) & np.isfinite(x.ravel()), np.sign(t) * 690, t
+        )
+        shape = kernel.log_shape(rows, (t - kernel.mode[rows])[:, None])[:, 0]
+        result = shape - moments.log_mass(kernel)[rows] - self._quantity.log_slope(t)
+        return np.where(
+            (x >= least) & (x <= most) & np.isfinite(x), result.reshape(x.shape), -np.inf
+        )
+
+    def _tail(self, x: Array, side: int) -> Array:
+        t, side = self._quantity.place(x.ravel()), side * self._quantity.direction
+        return moments.tail(self.kernel, self._owners(x), t, side).reshape(x.shape)
+
+    def _cdf(self, x: Array) -> Array:
+        return self._tail(x, -1)
+
+    def sf(self, x: Any) -> Any:
+        """Return P(X > x), accurate far into the tail."""
+        return self._tail(self._points(x), 1)[()]
+
+    def _ppf(self, q: Array) -> Array:
+        level = q if self._quantity.direction > 0 else 1 - q
+        t = moments.quantile(self.kernel, self._owners(q), level.ravel())
+        return self._quantity.at(t).reshape(q.shape)
+
+
+def kl_divergence(first: ConjugateDistribution, second: ConjugateDistribution) -> Any:
+    """Return the Kullback-Leibler divergence E[log(first/second)], taken under `first`."""
+    for name, value in (("first", first), ("second", second)):
+        checks.instance(name, value, ConjugateDistribution, "a result of closed_forms.conjugate")
+    if first.kernel.family is not second.kernel.family:
+        raise ValueError(
+            f"first is of the {first.kernel.family} family and second of the "
+            f"{second.kernel.family} family. Pass two of one family."
+        )
+    rows = np.broadcast_arrays(first.rows, second.rows)
+    found = divergence(first.kernel.take(rows[0].ravel()), second.kernel.take(rows[1].ravel()))
+    return found.reshape(rows[0].shape)[()]
+
+
+def divergence(first: Kernel, second: Kernel) -> Array:
+    """Return each row's divergence, from the shapes about the modes so that nothing cancels."""
+    level, gap = moments.log_mass(second) - moments.log_mass(first), first.mode - second.mode
+
+    def log_ratio(rows: Array, u: Array) -> Array:
+        own, other = first.log_shape(rows, u), second.log_shape(rows, u + gap[rows, None])
+        return np.clip(np.where(own > -np.inf, own - other, 0), -1e200, 1e200) + level[rows, None]
+
+    return np.maximum(moments.expect(first, log_ratio, 1e-9, centred=True, typical=1.0), 0)

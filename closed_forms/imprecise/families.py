@@ -1,0 +1,207 @@
+"""The sampling families. Each has the likelihood exp(θ × total − exposure × A(θ)).
+
+Integration is over a variable t on the whole line, in which a member of the three-parameter
+family has the log density −xi2 θ² + a U(t) − b V(t). The shapes a and b are those of the usual
+conjugate prior, so that nothing cancels when nearly every trial succeeds.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from rarebayes.closed_forms import checks, priors
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.imprecise import quantities as named
+from rarebayes.closed_forms.imprecise.quantities import Quantity
+from rarebayes.closed_forms.imprecise.terms import (
+    LARGEST_POWER,
+    Exponential,
+    Linear,
+    Softplus,
+    Squared,
+    Term,
+    Truncation,
+    capped_exp,
+)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Family:
+    """One family.
+
+    Attributes
+    ----------
+    cumulant
+        A(θ), given θ and either `numpy` or `pytensor.tensor`.
+    terms
+        |θ|, ±U and V, as functions of t. U is t itself or minus a convex function.
+    shapes
+        The (a, b) that a total and an exposure add.
+    quantities
+        The parameters that have names. "mean" is that of one observation's statistic.
+    classical
+        The prior class whose (alpha, beta) are on the "rate" or the "precision".
+    tail
+        Of (y, exposure, t, side): P(Y ≤ y) for side −1 and P(Y > y) for side 1.
+    log_base
+        For counts, of (y, exposure): the log of the probability's factor that is free of θ.
+    observes_statistic
+        Whether the likelihood's total is a sum of the observations themselves.
+    """
+
+    name: str
+    cumulant: Callable[[Any, Any], Any]
+    terms: tuple[Term, Term, Term]
+    shapes: Callable[[Any, Any], tuple[Any, Any]]
+    quantities: Mapping[str, Quantity]
+    classical: type[priors.Prior] | None
+    tail: Callable[[Array, Any, Array, int], Array]
+    log_base: Callable[[Array, Array], Array] | None = None
+    observes_statistic: bool = True
+
+    @property
+    def theta(self) -> Quantity:
+        return self.quantities["theta"]
+
+    @property
+    def is_negative(self) -> bool:
+        """Whether θ lies below 0. Then |dθ/dt| is exp(U), which adds 1 to the shape a."""
+        return self.theta.limits[1] == 0
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.log_base is not None
+
+    @property
+    def main(self) -> str:
+        """The name of the parameter that users ask about most."""
+        return list(self.quantities)[1]
+
+    def quantity(self, name: str) -> Quantity:
+        checks.one_of("name", name, self.quantities, f"a parameter of the {self.name} family")
+        return self.quantities[name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find_family, (self.name,)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def _log_ways(first: Array, second: Array) -> Array:
+    return -np.log1p(first + second) - special.betaln(first + 1, second + 1)
+
+
+def _gamma_tail(shape: Any, x: Array, side: int) -> Array:
+    return (special.gammainc if side < 0 else special.gammaincc)(shape, np.maximum(x, 0))
+
+
+def _poisson_tail(y: Array, exposure: Any, t: Array, side: int) -> Array:
+    return np.where(y < 0, side > 0, _gamma_tail(np.abs(y) + 1, exposure * capped_exp(t), -side))
+
+
+def _binomial_tail(y: Array, trials: Any, t: Array, side: int) -> Array:
+    successes, failures, nearer = (
+        np.maximum(y, 0) + 1,
+        np.maximum(trials - y, 1),
+        special.expit(-abs(t)),
+    )
+    own, other = (special.betainc, special.betaincc)[:: 1 if side > 0 else -1]
+    found = np.where(t < 0, own(successes, failures, nearer), other(failures, successes, nearer))
+    return np.select([y < 0, y >= trials], [side > 0, side < 0], found)
+
+
+def _positive_tail(y: Array, _: Any, t: Array, side: int) -> Array:
+    rate = capped_exp(t) + 1e-100
+    above = _gamma_tail(np.maximum(y, 0) + 1, rate, -1) / -np.expm1(-rate)
+    return above if side > 0 else np.maximum(1 - above, 0)
+
+
+def _positive_cumulant(theta: Any, xp: Any) -> Any:
+    held = xp.clip(theta, -40.0, LARGEST_POWER)
+    return xp.exp(held) + xp.log(-xp.expm1(-xp.exp(held))) + xp.minimum(theta + 40.0, 0.0)
+
+
+_GAMMA = Linear(), Exponential()
+_BETA = Softplus(-1), Softplus()
+
+POISSON = Family(
+    name="poisson",
+    cumulant=lambda theta, xp: xp.exp(xp.minimum(theta, LARGEST_POWER)),
+    terms=(Linear(), *_GAMMA),
+    shapes=lambda total, exposure: (total, exposure),
+    quantities={"theta": named.LINE, "rate": named.RATE, "mean": named.RATE},
+    classical=priors.Gamma,
+    tail=_poisson_tail,
+    log_base=lambda y, exposure: special.xlogy(y, exposure) - special.gammaln(y + 1),
+)
+BINOMIAL = Family(
+    name="binomial",
+    cumulant=lambda theta, xp: xp.logaddexp(0.0, theta),
+    terms=(Linear(), *_BETA),
+    shapes=lambda total, trials: (total, trials - total),
+    quantities={"theta": named.LINE, "rate": named.SHARE, "mean": named.SHARE},
+    classical=priors.Beta,
+    tail=_binomial_tail,
+    log_base=lambda y, trials: _log_ways(y, trials - y),
+)
+GEOMETRIC = Family(
+    name="geometric",
+    cumulant=lambda theta, xp: -xp.log(-xp.expm1(theta)),
+    terms=(Softplus(), *_BETA),
+    shapes=lambda failures, successes: (successes, failures),
+    quantities={"theta": named.LOG_FAILURE, "rate": named.SHARE, "mean": named.ODDS_AGAINST},
+    classical=priors.Beta,
+    tail=lambda y, successes, t, side: _binomial_tail(y, y + successes, -t, side),
+    log_base=lambda y, successes: _log_ways(y, successes - 1),
+)
+EXPONENTIAL = Family(
+    name="exponential",
+    cumulant=lambda theta, xp: -xp.log(-theta),
+    terms=(Exponential(), *_GAMMA),
+    shapes=lambda time, events: (events, time),
+    quantities={"theta": named.MINUS_RATE, "rate": named.RATE, "mean": named.INVERSE_RATE},
+    classical=priors.Gamma,
+    tail=lambda y, events, t, side: _gamma_tail(events, y * capped_exp(t), side),
+)
+NORMAL_KNOWN_VARIANCE = Family(
+    name="normal_known_variance",
+    cumulant=lambda theta, xp: theta**2 / 2,
+    terms=(Linear(), Linear(), Squared(Linear(), 0.5)),
+    shapes=lambda total, precision: (total, precision),
+    quantities={"theta": named.LINE, "mean": named.LINE},
+    classical=None,
+    tail=lambda y, weight, t, side: special.ndtr(side * (weight * t - y) / np.sqrt(weight)),
+)
+NORMAL_KNOWN_MEAN = Family(
+    name="normal_known_mean",
+    cumulant=lambda theta, xp: -xp.log(-theta) / 2,
+    terms=(Exponential(), *_GAMMA),
+    shapes=lambda half_squares, count: (count / 2, half_squares),
+    quantities={"theta": named.MINUS_RATE, "variance": named.INVERSE_RATE, "precision": named.RATE},
+    classical=priors.Gamma,
+    tail=lambda deviation, _, t, side: special.ndtr(-side * deviation * capped_exp(t / 2)),
+    observes_statistic=False,
+)
+ZERO_TRUNCATED_POISSON = Family(
+    name="zero_truncated_poisson",
+    cumulant=_positive_cumulant,
+    terms=(Linear(), Linear(), Truncation()),
+    shapes=lambda total, count: (total - count, count),
+    quantities={"theta": named.LINE, "rate": named.RATE, "mean": named.POSITIVE_MEAN},
+    classical=priors.Gamma,
+    tail=_positive_tail,
+    log_base=lambda y, _: -special.gammaln(y + 1),
+)
+
+FAMILIES = {family.name: family for family in tuple(globals().values()) if type(family) is Family}
+
+
+def find_family(family: str | Family) -> Family:
+    if isinstance(family, Family):
+        return family
+    checks.one_of("family", family, FAMILIES)
+    return FAMILIES[family]

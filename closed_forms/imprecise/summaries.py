@@ -1,0 +1,149 @@
+"""The questions that can be asked of one posterior, as summaries whose bounds can be found."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.imprecise import moments
+from rarebayes.closed_forms.imprecise.bounding import Summary
+from rarebayes.closed_forms.imprecise.conjugate import divergence, of_values
+from rarebayes.closed_forms.imprecise.families import Family
+from rarebayes.closed_forms.imprecise.kernel import Kernel
+from rarebayes.closed_forms.imprecise.quantities import Quantity
+
+PROBABILITY = (0.0, 1.0)
+ADAPTIVE_BATCH = 2000
+
+type Function = Callable[..., Any]
+
+
+def scale_of(*thresholds: Any) -> float:
+    sizes = np.abs(np.concatenate([np.ravel(values) for values in thresholds]))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return float(min(max(sizes.max(initial=1), 1 / sizes.min(initial=1)), 1e20))
+
+
+def of_stat(quantity: Quantity, stat: str | float) -> Summary:
+    """The "mean", "sd" or "var", or the quantile at a probability."""
+    if stat == "mean":
+        return Summary(
+            lambda _, k: moments.mean(k, quantity), (quantity.direction,), quantity.limits
+        )
+    if isinstance(stat, str):
+        power, most = 0.5 if stat == "sd" else 1, (quantity.limits[1] - quantity.limits[0]) ** 2 / 4
+        return Summary(lambda _, k: moments.variance(k, quantity) ** power, limits=(0, most**power))
+    return quantiles(quantity, np.array([stat]))
+
+
+def quantiles(quantity: Quantity, q: Array) -> Summary:
+    level = q if quantity.direction > 0 else 1 - q
+
+    def compute(which: Array, kernel: Kernel) -> Array:
+        return quantity.at(moments.quantile(kernel, np.arange(len(kernel)), level[which]))
+
+    return Summary(compute, (quantity.direction,), quantity.limits, len(q), batch=ADAPTIVE_BATCH)
+
+
+def tails(quantity: Quantity, x: Array, side: int) -> Summary:
+    """The probabilities below (side −1) or above (side 1) some values."""
+    t, side = quantity.place(x), side * quantity.direction
+
+    def compute(which: Array, kernel: Kernel) -> Array:
+        return moments.tail(kernel, np.arange(len(kernel)), t[which], side)
+
+    return Summary(compute, (side,), PROBABILITY, len(x), scale_of(x), batch=ADAPTIVE_BATCH)
+
+
+def between(quantity: Quantity, lower: float, upper: float) -> Summary:
+    ends = np.sort(quantity.place(np.array([lower, upper])))
+
+    def compute(_: Array, kernel: Kernel) -> Array:
+        rows = np.arange(len(kernel))
+        # Subtract the two smaller tails, so that a small probability keeps its digits.
+        below, above = (
+            np.diff([moments.tail(kernel, rows, end + 0 * rows, side) for end in ends], axis=0)[0]
+            for side in (-1, 1)
+        )
+        return np.where(ends[0] > kernel.mode, -above, below)
+
+    return Summary(compute, limits=PROBABILITY, scale=scale_of(lower, upper), batch=ADAPTIVE_BATCH)
+
+
+def chosen_values(functions: Sequence[Function], which: Array, *values: Array) -> Array:
+    """Apply to each row of the values its own function."""
+    values = np.broadcast_arrays(*values)
+    result = np.empty(values[0].shape)
+    for index in np.unique(which):
+        rows = which == index
+        result[rows] = of_values(functions[index], *(part[rows] for part in values))
+    return result
+
+
+def expectations(quantity: Quantity, functions: Sequence[Function]) -> Summary:
+    def compute(which: Array, kernel: Kernel) -> Array:
+        def values(rows: Array, t: Array) -> Array:
+            return chosen_values(functions, which[rows], quantity.at(t))
+
+        return moments.expect(kernel, values)
+
+    return Summary(compute, size=len(functions), batch=ADAPTIVE_BATCH // 4)
+
+
+def spread_of(quantity: Quantity, function: Function, stat: str | float) -> Summary:
+    """The standard deviation or the variance of a function."""
+
+    def compute(_: Array, kernel: Kernel) -> Array:
+        def values(t: Array) -> Array:
+            return of_values(function, quantity.at(t))
+
+        centre = moments.expect(kernel, lambda _, t: values(t))
+        variance = moments.expect(
+            kernel, lambda rows, t: (values(t) - centre[rows, None]) ** 2, 1e-8
+        )
+        return variance**0.5 if stat == "sd" else variance
+
+    return Summary(compute, limits=(0, np.inf), batch=ADAPTIVE_BATCH // 4)
+
+
+def next_tails(family: Family, y: Array, exposure: float, side: int) -> Summary:
+    """P(next ≤ y) for side −1, and P(next > y) for side 1."""
+
+    def compute(which: Array, kernel: Kernel) -> Array:
+        return moments.expect(
+            kernel, lambda rows, t: family.tail(y[which[rows], None], exposure, t, side)
+        )
+
+    trend = side * family.theta.direction if family.observes_statistic else 0
+    return Summary(compute, (trend,), PROBABILITY, len(y), scale_of(y), batch=ADAPTIVE_BATCH // 4)
+
+
+def next_between(family: Family, lower: float, upper: float, exposure: float) -> Summary:
+    """P(lower < next ≤ upper)."""
+    above = next_tails(family, np.array([lower, upper]), exposure, 1)
+
+    def compute(which: Array, kernel: Kernel) -> Array:
+        return above.compute(0 * which, kernel) - above.compute(0 * which + 1, kernel)
+
+    return replace(above, compute=compute, trends=(0,), size=1)
+
+
+def next_counts(family: Family, y: Array, exposure: float) -> Summary:
+    """P(next = y), as a ratio of normalising constants."""
+    assert family.log_base is not None
+    log_base = family.log_base(y, exposure + 0 * y)
+
+    def compute(which: Array, kernel: Kernel) -> Array:
+        shapes = family.shapes(y[which], exposure)
+        return np.exp(log_base[which] + moments.log_tilted_mean(kernel, *shapes))
+
+    return Summary(
+        compute, limits=PROBABILITY, size=len(y), scale=scale_of(y), batch=ADAPTIVE_BATCH
+    )
+
+
+DIVERGENCE = Summary(
+    lambda _, first, second: divergence(first, second), (0, 0), (0, np.inf), batch=ADAPTIVE_BATCH
+)

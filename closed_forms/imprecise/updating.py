@@ -1,0 +1,179 @@
+"""What data make of a set of priors: a set of posteriors, each at a point of one region."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rarebayes.closed_forms import priors
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.imprecise import families
+from rarebayes.closed_forms.imprecise.conjugate import kernel_of
+from rarebayes.closed_forms.imprecise.families import Family
+from rarebayes.closed_forms.imprecise.hulls import cut
+from rarebayes.closed_forms.imprecise.kernel import Kernel
+from rarebayes.closed_forms.imprecise.polytopes import EmptySetError
+from rarebayes.closed_forms.imprecise.prior_set import PriorSet
+from rarebayes.closed_forms.imprecise.ranges import Range
+from rarebayes.closed_forms.imprecise.regions import Box, Region
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """The sufficient statistics of some data sets, such as the steps of a learning curve.
+
+    A total may exceed `total` by up to `slack`. Poisson counts have the mean
+    exposure × (detection × rate + false_rate), with both constants known only to lie in a range.
+    """
+
+    total: Array
+    exposure: Array
+    slack: Array
+    detection: Range = (1.0, 1.0)
+    false_rate: Range = (0.0, 0.0)
+    # What a total of 1 is in the observations' own units.
+    unit: float = 1.0
+
+    def __len__(self) -> int:
+        return len(self.total)
+
+    def take(self, steps: Any) -> "Evidence":
+        parts = {name: getattr(self, name)[steps] for name in ("total", "exposure", "slack")}
+        return replace(self, **parts)
+
+    @property
+    def ranges(self) -> Array:
+        """Rows of (least, greatest) for the extra total, the detection and the false rate."""
+        return np.array([(0, self.slack.max(initial=0)), self.detection, self.false_rate])
+
+    @property
+    def is_plain(self) -> bool:
+        return bool(np.all(self.ranges == np.array([[0], [1], [0]])))
+
+
+def require_suitable(prior_class: type[priors.Prior], family: Family) -> None:
+    suitable = [priors.Normal, priors.Conjugate, *([family.classical] if family.classical else [])]
+    suitable += [priors.KClass] if family is families.POISSON else []
+    if prior_class not in suitable:
+        raise TypeError(
+            f"priors.{prior_class.__name__} is no prior for the {family} family. Use one of "
+            f"{', '.join(f'priors.{kind.__name__}' for kind in suitable)}."
+        )
+
+
+def prior_kernel(prior_class: type[priors.Prior], family: Family, points: Array) -> Kernel:
+    """Return the priors at rows of parameters. Gamma, K-class and Beta are on the rate."""
+    first, second, *others = points.T
+    if prior_class is priors.Conjugate:
+        return kernel_of(family, first, second, others[0])
+    if prior_class is priors.Normal:
+        precision = second**-2
+        return kernel_of(family, precision / 2, first * precision, 0 * first)
+    if family is families.ZERO_TRUNCATED_POISSON:
+        return Kernel(family, 0 * first, first, 0 * first, c=second)
+    return Kernel(family, 0 * first, first, second, quartic=points if others else None)
+
+
+@dataclass(frozen=True, eq=False)
+class Posteriors:
+    """A point is a prior's parameters and, unless the evidence is plain, those of its `ranges`."""
+
+    prior_set: PriorSet
+    family: Family
+    evidence: Evidence
+
+    def at(self, steps: Array, points: Array) -> Kernel:
+        """Return the posterior at each row of points, given that row's data set."""
+        size, evidence = len(self.prior_set.labels), self.evidence
+        kernel = prior_kernel(self.prior_set.prior_class, self.family, points[:, :size])
+        total, exposure = evidence.total[steps], evidence.exposure[steps]
+        if points.shape[1] > size:
+            extra, detection, false_rate = points[:, size:].T
+            total, exposure = total + np.minimum(extra, evidence.slack[steps]), exposure * detection
+            if false_rate.any():
+                onset = np.log(np.where(false_rate > 0, false_rate, 1) / detection)
+                kernel = replace(kernel, blurred=total * (false_rate > 0), onset=onset)
+                total = total * (false_rate == 0)
+        return kernel.tilted(*self.family.shapes(total, exposure))
+
+    def take(self, steps: Any) -> "Posteriors":
+        return replace(self, evidence=self.evidence.take(steps))
+
+    @property
+    def directions(self) -> Array:
+        """For each coordinate, 1 or −1 if raising it is proven to move t that way, and else 0.
+
+        Each multiplies the density by a monotone function of t, so the posteriors are ordered by
+        likelihood ratio, and then so is every quantile and the mean of every monotone function.
+        """
+        up = self.family.theta.direction
+        weight = 0 if self.family is families.NORMAL_KNOWN_VARIANCE else -up
+        of_prior = {
+            priors.Normal: [up, 0],
+            priors.Conjugate: [0, up, weight],
+            priors.KClass: [0, 0, 0, 0],
+        }.get(self.prior_set.prior_class, [1, -1])
+        of_data = [up, 0 if self.evidence.false_rate[1] else -1, -1]
+        return np.array(of_prior + ([] if self.evidence.is_plain else of_data))
+
+    def _shape_limits(self) -> tuple[Array, Array]:
+        """Return slopes, and offsets by data set, of the shapes that xi2 = 0 needs above 0."""
+        kind, evidence = self.prior_set.prior_class, self.evidence
+        size = len(self.prior_set.labels)
+        probe = prior_kernel(kind, self.family, np.vstack([np.zeros(size), np.eye(size)]))
+        shapes = np.array([probe.a, probe.b + (0 if probe.c is None else probe.c)])
+        # False counts may explain every count, and then say nothing against a rate near 0.
+        least = evidence.total * (evidence.false_rate[1] == 0)
+        most = evidence.total + np.minimum(evidence.slack, 1e300)
+        exposure = evidence.exposure * evidence.detection[0]
+        added = np.minimum(*(self.family.shapes(total, exposure) for total in (least, most)))
+        rows = slice(self.family is families.NORMAL_KNOWN_VARIANCE, 2)
+        return (shapes[:, 1:] - shapes[:, :1])[rows], (shapes[:, :1] + added)[rows].T
+
+    def improper_sides(self) -> Array:
+        """Return for each data set the offsets of the limits that some member breaks, else inf."""
+        region = self.prior_set.region
+        if self.prior_set.prior_class in (priors.Normal, priors.KClass) or (
+            self.prior_set.prior_class is priors.Conjugate and region.lower[0] > 0
+        ):
+            return np.full((len(self.evidence), 1), np.inf)
+        slopes, offsets = self._shape_limits()
+        corners = self.prior_set.compact_part(1e15).corners
+        corners = np.array([region.lower, region.upper]) if corners is None else corners
+        return np.where((corners @ slopes.T).min(axis=0) + offsets <= 0, offsets, np.inf)
+
+    def is_open(self, sides: Array) -> bool:
+        """Whether a bound may be a limit that no member reaches."""
+        closed = self.prior_set.is_compact and np.isfinite(self.evidence.ranges).all()
+        return not closed or bool(np.isfinite(sides).any()) or self.evidence.detection[0] == 0
+
+    def regions(self, reach: float, sides: Array) -> list[Region]:
+        """Return the prior's and the data's regions, stopped short of infinite and improper ends."""
+        evidence = self.evidence
+        sizes = np.abs(np.concatenate([evidence.total, evidence.exposure, [1.0]]))
+        reach *= sizes.max() / evidence.exposure[evidence.exposure > 0].min(initial=1)
+        region = self._proper_part(self.prior_set.compact_part(reach), reach, sides)
+        if evidence.is_plain:
+            return [region]
+        lower, upper = evidence.ranges.T
+        lower[1] = lower[1] or upper[1] / reach
+        return [region, Box(lower.copy(), np.where(upper == np.inf, reach * (1 + lower), upper))]
+
+    def _proper_part(self, region: Region, reach: float, sides: Array) -> Region:
+        if np.isinf(sides).all():
+            return region
+        own = self.prior_set.region
+        sizes = np.abs(np.concatenate([own.lower, own.upper, [1.0]]))
+        margin = sizes[sizes > 0].min() / reach
+        if self.prior_set.prior_class is priors.Conjugate and region.upper[0] > 0:
+            return region.within([margin**2, -np.inf, -np.inf], np.inf)
+        for slope, offset in zip(self._shape_limits()[0], sides, strict=True):
+            if offset < np.inf:
+                # The margin must survive the rounding of the sum in which the shape is made.
+                terms = np.abs(slope * np.minimum(np.abs(region.upper), 1e3)) @ np.ones(len(slope))
+                rounding = 1e-15 * (abs(offset) + terms * (np.count_nonzero(slope) > 1))
+                least = margin + rounding * (1e15 * margin) ** 0.8 * 100 if rounding else margin
+                if np.all(slope * region.free == 0):
+                    raise EmptySetError
+                region = cut(region, -slope, offset - min(least, 1e-3))
+        return region

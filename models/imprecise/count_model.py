@@ -1,0 +1,97 @@
+"""One member's analysis as a PyMC model, with the family's own likelihood."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from rarebayes.closed_forms import priors
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.imprecise import families
+from rarebayes.closed_forms.imprecise.families import Family
+from rarebayes.custom_dists import from_prior
+from rarebayes.custom_dists.arguments import as_float
+from rarebayes.models.imprecise.observations import Observations
+
+
+def _poisson(m: Array, y: Array, value: dict[str, Any], known: dict[str, float]) -> None:
+    rate = known["detection"] * value["rate"] + known["false_rate"]
+    pm.Poisson("y", mu=m * rate, observed=y)
+
+
+def _truncated(m: Array, y: Array, value: dict[str, Any], known: dict[str, float]) -> None:
+    pm.Truncated("y", pm.Poisson.dist(value["rate"]), lower=1, observed=y)
+
+
+def _waiting(m: Array, y: Array, value: dict[str, Any], is_discrete: bool) -> None:
+    """Waits that ended in no event, and continuous ones of length 0, have no such density."""
+    rate, usual = value["rate"], (m > 0) & (is_discrete | (y > 0))
+    if is_discrete:
+        pm.NegativeBinomial("y", n=m[usual], p=rate, observed=y[usual])
+    else:
+        pm.Gamma("y", alpha=m[usual], beta=rate, observed=y[usual])
+    if not usual.all():
+        pm.Potential(
+            "unfinished", y[~usual].sum() * value["theta"] + m[~usual].sum() * pt.log(rate)
+        )
+
+
+_LIKELIHOODS: dict[str, Any] = {
+    "poisson": _poisson,
+    "binomial": lambda m, y, value, _: pm.Binomial("y", n=m, logit_p=value["theta"], observed=y),
+    "geometric": lambda m, y, value, _: _waiting(m, y, value, True),
+    "exponential": lambda m, y, value, _: _waiting(m, y, value, False),
+    "normal_known_variance": lambda m, y, value, known: pm.Normal(
+        "y", mu=m * value["theta"], sigma=known["sigma"] * np.sqrt(m), observed=y
+    ),
+    "normal_known_mean": lambda m, y, value, known: pm.Normal(
+        "y", mu=known["mu"], tau=value["precision"], observed=y
+    ),
+    "zero_truncated_poisson": _truncated,
+}
+
+# The classical parameter from theta, and theta from it.
+_LINKS: dict[str, Any] = {
+    "poisson": (pt.exp, pt.log),
+    "binomial": (pt.sigmoid, pm.math.logit),
+    "geometric": (lambda theta: -pt.expm1(theta), lambda rate: pt.log1p(-rate)),
+    "exponential": (pt.neg, pt.neg),
+    "normal_known_variance": (pt.as_tensor, None),
+    "normal_known_mean": (pt.neg, pt.neg),
+    "zero_truncated_poisson": (pt.exp, pt.log),
+}
+
+
+def variables(family: Family) -> tuple[str, str]:
+    """Return the names of theta and of the classical parameter in a model."""
+    return "theta", next(
+        (name for name in ("rate", "precision") if name in family.quantities), "mean"
+    )
+
+
+def _parameters(prior: priors.Prior, family: Family) -> dict[str, Any]:
+    (_, classical), (from_theta, to_theta) = variables(family), _LINKS[family.name]
+    if isinstance(prior, priors.Conjugate):
+        theta = from_prior("theta", prior, family=family.name)
+    elif isinstance(prior, priors.Normal) and family.is_negative:
+        theta = pm.TruncatedNormal("theta", as_float(prior.mu), as_float(prior.sigma), upper=0.0)
+    elif isinstance(prior, priors.Normal):
+        theta = from_prior("theta", prior)
+    else:
+        value = from_prior(classical, prior)
+        return {classical: value, "theta": pm.Deterministic("theta", to_theta(value))}
+    return {"theta": theta, classical: pm.Deterministic(classical, from_theta(theta))}
+
+
+def build(prior: priors.Prior, data: Observations, y: Array, **known: float) -> pm.Model:
+    sampling, family = data.sampling, data.sampling.family
+    is_wait = family in (families.GEOMETRIC, families.EXPONENTIAL)
+    used = (data.exposure > 0) | is_wait
+    with pm.Model() as model:
+        values = _parameters(prior, family)
+        if used.any():
+            known |= {"sigma": sampling.sigma, "mu": sampling.mu}
+            constants = {name: as_float(value) for name, value in known.items()}
+            _LIKELIHOODS[family.name](data.exposure[used], y[used], values, constants)
+    return model
