@@ -4,16 +4,12 @@ nutpie's own bridge compiles the whole model again on each call. This one is com
 disk, and reaches any function of `models.compiled` through its address.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numba
 import numpy as np
 from numba import types
 from numba.extending import intrinsic
-from nutpie import _lib
-from nutpie.sample import CompiledModel
 
 from rarebayes.closed_forms.checks import Array
 
@@ -75,34 +71,8 @@ def _address(function: Any, position: Array, data: Array) -> int:
     return found.library.get_pointer_to_function(found.fndesc.llvm_func_name)
 
 
-@dataclass(frozen=True)
-class NativeModel(CompiledModel):
-    """What `nutpie.sample` takes. Its one variable is `position`, the vector of unknowns."""
-
-    function: Any
-    data: Array
-    size: int
-    starting_point: Callable[[int], Array]
-
-    n_dim = property(lambda self: self.size)
-    shapes = property(lambda self: {"position": (self.size,)})
-    coords = property(lambda self: {})
-
-    def _make_sampler(
-        self, settings: Any, _start: Any, cores: int, *progress_and_store: Any
-    ) -> Any:
-        address = _address(self.function, self.starting_point(0), self.data)
-        # A double holds an address exactly: addresses have at most 48 bits.
-        payload = np.concatenate([[address, len(self.data)], self.data])
-        alive, lengths = (self, payload), {}
-        model = _lib.PyMcModel(
-            _lib.LogpFunc(_log_density.address, payload.ctypes.data, alive),
-            _lib.ExpandFunc(self.size, self.size, _store.address, payload.ctypes.data, alive),
-            _lib.PyVariable.new_variables(["position"], ["float64"], [[self.size]], lengths, {}),
-            self.size,
-            lengths,
-            {},
-            self.starting_point,
-            None,
-        )
-        return _lib.PySampler.from_pymc(settings, cores, model, *progress_and_store)
+def callbacks(function: Any, position: Array, data: Array) -> tuple[int, int, Array]:
+    """Return the addresses of nutpie's two callbacks, and the payload that it must hand them."""
+    # A double holds an address exactly: addresses have at most 48 bits.
+    payload = np.concatenate([[_address(function, position, data), len(data)], data])
+    return _log_density.address, _store.address, payload

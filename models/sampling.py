@@ -1,13 +1,10 @@
 """NUTS for any continuous PyMC model, and draws in ArviZ's layout."""
 
-import sys
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-import joblib
 import numpy as np
-import nutpie
 import pymc as pm
 import xarray as xr
 from pymc.backends.arviz import find_constants, find_observations
@@ -16,7 +13,7 @@ from rarebayes.closed_forms import checks
 from rarebayes.closed_forms.checks import Array, Seed
 from rarebayes.models.compiled import Compiled
 from rarebayes.models.draws import as_dataset
-from rarebayes.models.native import NativeModel
+from rarebayes.models.nutpie_core import run_chains
 
 _TARGET_ACCEPT = (0.9, 0.99)
 
@@ -49,8 +46,8 @@ class Sampler:
         trace = self._trace(**settings)
         dims, coords = self.model.named_vars_to_dims, self.model.coords
         groups: Mapping[str, xr.Dataset] = {
-            "posterior": as_dataset(self.values(trace.posterior["position"].values), dims, coords),
-            "sample_stats": trace.sample_stats.dataset,
+            "posterior": as_dataset(self.values(trace.pop("position")), dims, coords),
+            "sample_stats": as_dataset(trace, {}, {}),
             "observed_data": as_dataset(find_observations(self.model), dims, coords, ()),
             "constant_data": as_dataset(find_constants(self.model), dims, coords, ()),
         }
@@ -59,7 +56,7 @@ class Sampler:
     def positions(self, **settings: Any) -> tuple[Array, Array]:
         """Return unconstrained draws as (chain, draw, size), and which of them diverged."""
         trace = self._trace(**settings)
-        return trace.posterior["position"].values, trace.sample_stats["diverging"].values
+        return trace["position"], trace["diverging"]
 
     def values(self, positions: Array) -> dict[str, Array]:
         """Return the model's variables and deterministics at these positions."""
@@ -87,48 +84,34 @@ class Sampler:
         self,
         *,
         draws: int = 1000,
-        tune: int = 500,
+        tune: int = 400,
         chains: int = 4,
         target_accept: float | None = None,
         random_seed: Seed = None,
-    ) -> xr.DataTree:
+    ) -> dict[str, Array]:
         settings = {"draws": draws, "tune": tune, "chains": chains}
         for name, value in settings.items():
             settings[name] = int(checks.count(name, checks.positive(name, value)))
         rng, data = np.random.default_rng(random_seed), self._logp.packed_data()
-        native = NativeModel({}, self._logp.function, data, len(self.start), self._jittered_start)
         for target in _TARGET_ACCEPT if target_accept is None else (target_accept,):
             checks.require("target_accept", target, 0 < target < 1, "pass a value such as 0.9")
-            running = nutpie.sample(
-                native,
-                **settings,
-                cores=min(settings["chains"], joblib.cpu_count()),
-                seed=int(rng.integers(2**62)),
-                target_accept=target,
-                save_warmup=False,
-                progress_bar=sys.stderr.isatty(),
-                blocking=False,
+            trace = self._run_once(
+                data, **settings, target_accept=target, seed=int(rng.integers(2**62))
             )
-            trace = _wait(running)
-            if not trace.sample_stats["diverging"].any():
+            if not trace["diverging"].any():
                 break
         return trace
 
-
-def _wait(running: Any) -> xr.DataTree:
-    """Left to itself, nutpie answers an interrupt with a partial trace that looks complete."""
-    try:
-        return running.wait()
-    except KeyboardInterrupt:
-        running.cancel()
-        raise
-    except RuntimeError as error:
-        if "initialization" not in str(error):
-            raise
-        raise ValueError(
-            "The model's log density or its gradient is not finite at any starting point. "
-            "Run model.debug() to see which variable is at fault, or set initval."
-        ) from None
+    def _run_once(self, data: Array, **settings: Any) -> dict[str, Array]:
+        try:
+            return run_chains(self._logp.function, data, self._jittered_start, **settings)
+        except RuntimeError as error:
+            if "initialization" not in str(error):
+                raise
+            raise ValueError(
+                "The model's log density or its gradient is not finite at any starting point. "
+                "Run model.debug() to see which variable is at fault, or set initval."
+            ) from None
 
 
 def sample(model: pm.Model, **settings: Any) -> xr.DataTree:

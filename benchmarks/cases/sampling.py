@@ -93,7 +93,7 @@ def _second_run(kind):
 
 for _kind, _model in (("poisson", "the paper's model"), ("forced", "the pooled model")):
     case(
-        f"`fit.sample()`, {_model}, {_STRATA} strata: 1,000 effective draws, whole script, warm cache",
+        f"`fit.sample()`, {_model}: 1,000 effective draws, whole script, warm cache",
         baseline="By hand, with the better of PyMC's two samplers",
         target=2,
     )(lambda kind=_kind: _whole_script(kind))

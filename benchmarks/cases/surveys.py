@@ -26,11 +26,15 @@ def _moments_by_quad(yes, n, low, high):
 
     def integrand(x, order):
         chance = low + (high - low) * x
-        return (x - mode) ** order * exp(yes * log(chance) + (n - yes) * log1p(-chance) - top)
+        return (x - mode + reach) ** order * exp(
+            yes * log(chance) + (n - yes) * log1p(-chance) - top
+        )
 
     ends = max(mode - reach, 0), min(mode + reach, 1)
-    mass, first, second = (integrate.quad(integrand, *ends, args=(r,))[0] for r in range(3))
-    return mode + first / mass, second / mass - (first / mass) ** 2
+    mass, first, second = (
+        integrate.quad(integrand, *ends, args=(r,), epsabs=0)[0] for r in range(3)
+    )
+    return mode - reach + first / mass, second / mass - (first / mass) ** 2
 
 
 @case(

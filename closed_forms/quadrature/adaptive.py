@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rarebayes.closed_forms.checks import AccuracyError, Array
-from rarebayes.closed_forms.numerics import blocks, safe_log
+from rarebayes.closed_forms.numerics import blocks, finite_max, safe_log
 from rarebayes.closed_forms.quadrature.panels import Panels, halves, points_between
 
 # Takes the function's number for each row, and a row of points for each; returns log values.
@@ -27,6 +27,20 @@ _UNRESOLVED = (
     "Quadrature could not resolve this posterior to its tolerance, so no result is given. "
     "Check the counts and the prior for extreme values."
 )
+
+
+def _trapezoid(step: float, half: int, bend: float) -> tuple[Array, Array]:
+    """Return points, in widths of a peak, and the weights of a sum and of its two checks.
+
+    The points spread out like sinh beyond `bend`, to follow tails that are only exponential.
+    """
+    rank = np.arange(-half, half + 1)
+    weights = step * np.cosh(step * rank / bend)
+    signs = [np.ones(len(rank)), (-1.0) ** rank, np.abs(rank) == half]
+    return bend * np.sinh(step * rank / bend), (weights * signs).T
+
+
+_TRAPEZOID_RULES = (_trapezoid(0.5, 16, 3.5), _trapezoid(0.25, 40, 2.5))
 
 
 @dataclass(frozen=True)
@@ -177,12 +191,22 @@ def integrate(log_density: LogDensity, peaks: Peaks, tolerance: Any = TOLERANCE)
 
 
 def log_integrals(log_density: LogDensity, peaks: Peaks) -> Array:
-    """Return the log of each density's integral.
-
-    A whole panel's integral is a thousand times better than its interpolant, so a looser
-    tolerance than `integrate` uses gives a smaller error.
-    """
-    return _resolve(log_density, peaks, 100 * TOLERANCE)[2]
+    """Return the log of each density's integral, by the trapezoid rule where its check passes."""
+    size = len(peaks.centre)
+    result, going = np.empty(size), np.arange(size)
+    for offsets, weights in _TRAPEZOID_RULES:
+        points = peaks.centre[going, None] + peaks.scale[going, None] * offsets
+        values = evaluate(log_density, going, points)
+        peak = finite_max(values)
+        total, gap, ends = (np.exp(values - peak[:, None]) @ weights).T
+        result[going] = peak + safe_log(total * peaks.scale[going])
+        # Halving the step squares the error, so the gap to the half rule is its square root.
+        going = going[~((gap**2 < TOLERANCE * total**2) & (ends < TOLERANCE * total))]
+    if len(going):
+        # A whole panel's integral is a thousand times better than its interpolant.
+        rest = Peaks(peaks.centre[going], peaks.scale[going], peaks.log_height[going])
+        result[going] = _resolve(lambda at, t: log_density(going[at], t), rest, 100 * TOLERANCE)[2]
+    return result
 
 
 def refine_shared(

@@ -62,7 +62,7 @@ def test_a_workbook_gives_the_one_sheet_that_fits(tmp_path):
 
     assert_clean(rb.read_table(workbook({"notes": CLEAN[["p"]], "data": CLEAN}), COLUMNS))
     path = workbook({"2023": CLEAN[:1], "2024": CLEAN})
-    with pytest.raises(ValueError, match="'2023', '2024'. Pass sheet"):
+    with pytest.raises(ValueError, match=r"'2023', '2024'. Pass sheet"):
         rb.read_table(path, COLUMNS)
     assert_clean(rb.read_table(path, COLUMNS, sheet="2024"))
 

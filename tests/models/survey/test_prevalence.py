@@ -162,7 +162,7 @@ def test_empty_unanimous_and_huge_strata(design):
 
 def test_codes_are_declared_and_never_guessed():
     data = {"yes": [1, 2, 2, 2, -99, "don't know"]}
-    with pytest.raises(ValueError, match='2, -99, "don\'t know".*codes='):
+    with pytest.raises(ValueError, match=r"2, -99, .don.t know.*codes="):
         rb.prevalence(data, design=designs.Direct())
     codes = {1: "yes", 2: "no", -99: "missing", "Don't know": "missing"}
     fit = rb.prevalence(data, design=designs.Direct(), codes=codes)

@@ -1,0 +1,117 @@
+"""Running nutpie's Rust core on a compiled log density.
+
+nutpie's Python layer imports ArviZ and matplotlib, which takes longer than most runs. Going beneath
+it ties this module to nutpie's exact version, which pyproject.toml therefore pins.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
+from typing import Any
+
+import joblib
+import numpy as np
+import pyarrow
+
+from rarebayes.closed_forms.checks import Array
+from rarebayes.models.native import callbacks
+from rarebayes.models.progress import track
+
+STATISTICS = (
+    "diverging",
+    "depth",
+    "maxdepth_reached",
+    "n_steps",
+    "step_size",
+    "mean_tree_accept",
+    "energy",
+    "logp",
+)
+_POLL_SECONDS = 0.2
+
+
+def _load_core() -> Any:
+    name = "nutpie._lib"
+    if name not in sys.modules:
+        package: Any = find_spec("nutpie")
+        spec: Any = PathFinder.find_spec(name, package.submodule_search_locations)
+        sys.modules[name] = module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
+_core = _load_core()
+
+
+def run_chains(
+    function: Any,
+    data: Array,
+    starting_point: Callable[[int], Array],
+    *,
+    draws: int,
+    tune: int,
+    chains: int,
+    target_accept: float,
+    seed: int,
+) -> dict[str, Array]:
+    """Return "position" and each of `STATISTICS`, with the axes (chain, draw, ...)."""
+    settings, finished = _core.PyNutsSettings.Diag(seed), [0]
+    counts = {"num_draws": draws, "num_tune": tune, "num_chains": chains}
+    settings.update(counts | {"target_accept": target_accept})
+
+    def note_progress(by_chain: list[Any]) -> None:
+        finished[0] = sum(chain.finished_draws for chain in by_chain)
+
+    running = _core.PySampler.from_pymc(
+        settings,
+        min(chains, joblib.cpu_count()),
+        _model(function, data, starting_point),
+        _core.ProgressType.none(),
+        note_progress,
+        int(1000 * _POLL_SECONDS),
+        _core.PyStorage.arrow(),
+    )
+    try:
+        for _ in track(_draws_made(running, finished), "NUTS", chains * (tune + draws)):
+            pass
+    except KeyboardInterrupt:
+        running.abort()
+        raise
+    positions, statistics = running.take_results().get_arrow_trace()
+    position = _column(positions, "position").reshape(chains, tune + draws, -1)
+    found = {"position": position} | {name: _column(statistics, name) for name in STATISTICS}
+    return {name: values[:, tune:] for name, values in found.items()}
+
+
+def _model(function: Any, data: Array, starting_point: Callable[[int], Array]) -> Any:
+    size, lengths = len(start := starting_point(0)), dict[str, int]()
+    log_density, store, payload = callbacks(function, start, data)
+    alive = function, payload
+    return _core.PyMcModel(
+        _core.LogpFunc(log_density, payload.ctypes.data, alive),
+        _core.ExpandFunc(size, size, store, payload.ctypes.data, alive),
+        _core.PyVariable.new_variables(["position"], ["float64"], [[size]], lengths, {}),
+        size,
+        lengths,
+        {},
+        starting_point,
+        None,
+    )
+
+
+def _draws_made(running: Any, finished: list[int]) -> Iterator[int]:
+    """Wait for the run to end, and yield once for each draw meanwhile."""
+    seen = 0
+    while True:
+        with suppress(TimeoutError):
+            running.wait(_POLL_SECONDS)
+            return
+        yield from range(seen, seen := finished[0])
+
+
+def _column(batches: list[Any], name: str) -> Array:
+    columns = [pyarrow.array(batch.column(name)) for batch in batches]
+    flat = [column.flatten() if hasattr(column, "flatten") else column for column in columns]
+    return np.array([column.to_numpy(zero_copy_only=False) for column in flat])
