@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.distribution import Discrete
 from pytensor.graph import Variable
-from pytensor.tensor import TensorVariable
+from pytensor.tensor import TensorConstant, TensorVariable
 
 from rarebayes.closed_forms import checks
 from rarebayes.closed_forms.designs import BinaryDesign, blend, require_binary
@@ -138,9 +138,15 @@ class _LogitRandomizedResponse(Discrete):
     def logp(value: TensorVariable, *params: Any) -> TensorVariable:
         n, logit, if_not, if_trait = params
         yes = as_float(value)
+        valid = is_count(n), is_probability(if_not, if_trait), ~pt.isnan(logit)
+        if isinstance(n, TensorConstant) and n.ndim == 0 and n.data == 1:
+            # One person gave one answer, so a regression needs only half of the logs.
+            at_zero, at_one = (pt.where(yes > 0, rate, 1 - rate) for rate in (if_not, if_trait))
+            possible = pt.eq(yes, 0) | pt.eq(yes, 1)
+            logp = _log_blend(at_zero, at_one, logit, possible) + pt.where(possible, 0.0, -np.inf)
+            return check_parameters(logp, *valid, msg=_RULES)
         log_yes = _log_blend(if_not, if_trait, logit, yes > 0)
         log_no = _log_blend(1 - if_not, 1 - if_trait, logit, yes < n)
-        valid = is_count(n), is_probability(if_not, if_trait), ~pt.isnan(logit)
         return check_parameters(binomial_logp(yes, n, log_yes, log_no), *valid, msg=_RULES)
 
     def logcdf(value: TensorVariable, *params: Any) -> TensorVariable:

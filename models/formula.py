@@ -116,13 +116,18 @@ class Encoder:
         checks.one_of(argument, name, self.names, "a coefficient of this model")
         return self.names.index(name)
 
+    def columns(self, *, offset: bool = True, groups: bool = True) -> list[str]:
+        """Return the columns that new rows must have. Those that name their groups are optional."""
+        effects = [term.effects for term in self.groups if groups]
+        parts = [self.common, *(self.offsets if offset else ()), *effects]
+        read = " ".join(str(part.spec.formula) for part in parts)
+        return [name for name in self.formula.predictors if _mentions(read, name)]
+
     def encode(self, data: Any, *, offset: bool = True, groups: bool = True) -> Rows:
         """Code new rows. A part that is switched off needs no columns; the offset is then 0."""
         table = columns.as_table(data)
         offsets, terms = self.offsets if offset else (), self.groups if groups else ()
-        parts = [self.common, *offsets, *(term.effects for term in terms)]
-        read = " ".join(str(part.spec.formula) for part in parts)
-        needed = [name for name in self.formula.predictors if _mentions(read, name)]
+        needed = self.columns(offset=offset, groups=groups)
         for name in needed:
             _require_filled(table, name)
         plain = _plain(table[needed], self.factors)

@@ -45,20 +45,28 @@ class Formula:
 
 def parse(text: Any, table: pd.DataFrame, argument: str = "formula", sides: int = 2) -> Formula:
     """Read a formula whose names are columns of `table`. With `sides=1` it has no response."""
+    formula = read(text, argument, sides, table.columns)
+    if formula.response is not None:
+        columns.column(table, f"{argument}'s response", formula.response)
+    for name in formula.predictors:
+        columns.column(table, f"{argument}'s term", name)
+    return formula
+
+
+def read(text: Any, argument: str = "formula", sides: int = 2, known: Any = ()) -> Formula:
+    """Read a formula without a table, to learn which columns it needs. Nothing is run."""
     checks.instance(argument, text, str, f"a formula as text, {_EXAMPLE}")
     if len(text) > MAX_LENGTH:
         raise ValueError(f"{argument} has {len(text):,} characters. The limit is {MAX_LENGTH:,}.")
     try:
         left, right = _sides(text, sides)
         response = _name(left) if sides == 2 else None
-        right, predictors = _quote_columns(right, table, argument)
+        right, predictors = _quote_columns(right, known)
         common, offsets, groups = _sort_terms(right)
     except SyntaxError as error:
         raise ValueError(f"{argument}={text!r:.300} cannot be read: {error}.") from None
-    if response is not None:
-        columns.column(table, f"{argument}'s response", response)
-        if response in predictors:
-            raise ValueError(f"{argument}={text!r} has {response!r} on both sides. Remove one.")
+    if response in predictors:
+        raise ValueError(f"{argument}={text!r} has {response!r} on both sides. Remove one.")
     return Formula(text, argument, response, common, offsets, groups, predictors)
 
 
@@ -98,7 +106,7 @@ def _name(text: str) -> str:
     return text.strip("`")
 
 
-def _quote_columns(text: str, table: pd.DataFrame, argument: str) -> tuple[str, tuple[str, ...]]:
+def _quote_columns(text: str, known: Any) -> tuple[str, tuple[str, ...]]:
     """Put column names in backticks, and spell R's power sign as Python's."""
     found: dict[str, None] = {}
 
@@ -111,10 +119,9 @@ def _quote_columns(text: str, table: pd.DataFrame, argument: str) -> tuple[str, 
         if not is_name or re.match(r"\(|=(?!=)", rest):
             return "**" if token == "^" else token
         name = token.strip("`")
-        known = name in _CONSTANTS | _CONTRASTS or name.startswith(("np.", "contr."))
-        if known and name not in table.columns:
+        is_code = name in _CONSTANTS | _CONTRASTS or name.startswith(("np.", "contr."))
+        if is_code and name not in known:
             return token
-        columns.column(table, f"{argument}'s term", name)
         found[name] = None
         return f"`{name}`"
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
+from scipy.linalg import lapack
 
 from rarebayes.closed_forms.checks import AccuracyError, Array
 
@@ -30,7 +31,11 @@ def inverse_root(hessian: Array) -> Array:
     """Return R with R Rᵀ = (−hessian)⁻¹. Where the surface curves up, the sign is turned."""
     scale = np.sqrt(np.abs(np.diag(hessian)))
     scale = np.where(scale > 0, scale, 1.0)
-    curvatures, axes = np.linalg.eigh(-hessian / scale / scale[:, None])
+    scaled = -hessian / scale / scale[:, None]
+    factor, failed = lapack.dpotrf(scaled)
+    if not failed and np.diag(factor).min() > 1e-6:
+        return lapack.dtrtri(factor)[0] / scale[:, None]
+    curvatures, axes = np.linalg.eigh(scaled)
     return axes / np.sqrt(np.maximum(np.abs(curvatures), 1e-14)) / scale[:, None]
 
 

@@ -156,15 +156,15 @@ class Likelihood:
 
 @dataclass(frozen=True)
 class Mapped:
-    """A likelihood in other coordinates: its value at x is that of `inner` at shift + matrix @ x."""
+    """A likelihood in other coordinates: at x, it is `inner` at shift + matrix @ x."""
 
-    inner: LogLikelihood
+    inner: Any
     shift: Array
     matrix: Array
 
     @property
     def size(self) -> int:
-        return self.inner.size
+        return len(self.shift)
 
     @property
     def cost(self) -> int:

@@ -137,7 +137,7 @@ def _as_elpd(index: pd.Index, elpd: Array, p: float, k: Array, limit: float, dra
 
     if unreliable := int(np.sum(k > limit)):
         message = (
-            f"{unreliable:,} rows have a Pareto k above {limit:.2f}, so LOO is unreliable for them. "
+            f"{unreliable:,} rows have a Pareto k above {limit:.2f}, so LOO is unreliable there. "
             "That is usual where a row holds many people or has a group effect of its own."
         )
         warnings.warn(message, AnalysisWarning, stacklevel=4)

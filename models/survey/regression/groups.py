@@ -17,7 +17,7 @@ MAX_TERMS = 10
 
 @dataclass(frozen=True)
 class Group:
-    """A level's raw effects are `to_raw` @ its standardised ones, whose predictors are `columns`."""
+    """A level's raw effects are `to_raw` @ its standardised ones, which multiply `columns`."""
 
     key: str
     term: GroupTerm

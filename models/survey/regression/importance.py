@@ -1,6 +1,6 @@
 """Fitting by importance sampling, with the checks that decide whether it may be used."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from rarebayes.closed_forms.approximation.importance import Sample, draw, importance_sample, widened
 from rarebayes.closed_forms.approximation.mode import Mode
-from rarebayes.closed_forms.checks import AccuracyError
+from rarebayes.closed_forms.checks import AccuracyError, Array
 from rarebayes.closed_forms.records import FrozenMapping
 from rarebayes.closed_forms.regression.marginal import RULES, TOLERANCE, Marginal
 from rarebayes.closed_forms.regression.prior import Target
@@ -26,12 +26,16 @@ _CHECKED_DRAWS = 40
 def importance_draws(problem: Problem, size: int | None, rng: np.random.Generator) -> Draws:
     """Return checked draws, or raise AccuracyError with the reason."""
     if not problem.survey.groups:
-        return _as_draws(problem, checked_sample(problem.target, problem.mode, size, rng))
+        return weighted_draws(
+            problem.variables, checked_sample(problem.target, problem.mode, size, rng)
+        )
     for marginal, target, mode in integrated_modes(problem):
         sample = checked_sample(target, mode, size, rng)
         error = marginal.error(sample.points[sample.weights.resample(_CHECKED_DRAWS, rng)])
         if error < TOLERANCE:
-            return replace(_as_draws(problem, sample, quadrature_error=error), marginal=marginal)
+            return replace(
+                weighted_draws(problem.variables, sample, quadrature_error=error), marginal=marginal
+            )
     raise AccuracyError("the groups are too large for their effects to be integrated out")
 
 
@@ -74,7 +78,10 @@ def checked_sample(
     return sample
 
 
-def _as_draws(problem: Problem, sample: Sample, **extra: float) -> Draws:
+def weighted_draws(
+    variables: Callable[[Array], dict[str, Array]], sample: Sample, **extra: float
+) -> Draws:
+    """Return a checked sample as the model's `variables` at its points."""
     weights = sample.weights
     diagnostics = {
         "method": "importance",
@@ -84,4 +91,4 @@ def _as_draws(problem: Problem, sample: Sample, **extra: float) -> Draws:
     }
     # A far draw of the spread can overflow, and 0 × inf would spoil the averages.
     points = np.where(weights.values[:, None] > 0, sample.points, 0)
-    return Draws(problem.variables(points), weights, FrozenMapping(diagnostics | extra), points)
+    return Draws(variables(points), weights, FrozenMapping(diagnostics | extra), points)

@@ -57,16 +57,17 @@ def cautions(problem: Problem, draws: Draws) -> Iterator[str]:
     found = _dispersion(problem)
     if found and found[0] > _OVERDISPERSED and found[1] < _FALSE_ALARM:
         yield (
-            f"The counts vary {found[0]:.2g} times as much as the model allows (p = {found[1]:.1g}), "
-            "so the intervals are too narrow. Add a group effect for each row, as in (1 | area), "
-            "or name the rows in clusters."
+            f"The counts vary {found[0]:.1f} times as much as the model allows (p = "
+            f"{found[1]:.1g}), so the intervals are too narrow. Add a group effect for each row, "
+            "as in (1 | area), or name the rows in clusters."
         )
     if survey.is_poisson and np.any(survey.answers.yes_ends[0] > 0):
         eta = survey.frame.rows.matrix @ draws.weights.mean(draws.variables["coefficients"])
         if eta.max() > 0:
             yield (
-                f"The fitted prevalence exceeds 1 in {np.sum(eta > 0):,} rows. Check that the offset "
-                "is the log of the number of people; if the trait is not rare, use family='binomial'."
+                f"The fitted prevalence exceeds 1 in {np.sum(eta > 0):,} rows. Check that the "
+                "offset is the log of the number of people; if the trait is not rare, use "
+                "family='binomial'."
             )
 
 
@@ -152,7 +153,7 @@ def _prior_note(survey: Survey, asked: Mapping[str, Any]) -> str:
     if survey.level is not None:
         said += f" Sensitivity level: {asked.get('sensitivity_prior', 'the default for a logit')}."
     if survey.groups:
-        said += f" HalfNormal({asked['spread'] * link.unit:.3g}) on the sd of standardised group effects"
+        said += f" HalfNormal({asked['spread'] * link.unit:.3g}) on each standardised group sd"
         said += (
             ", and LKJ(2) on their correlations" * any(g.shape[1] > 1 for g in survey.groups) + "."
         )

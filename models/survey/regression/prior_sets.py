@@ -20,6 +20,7 @@ class RawLikelihood(Mapped):
     """The trait's raw coefficients come first; the other parameters keep their priors."""
 
     start: Array
+    rows: int
 
     def gradient(self, point: Array) -> tuple[float, Array]:
         return self.derivatives(point)[:2]
@@ -39,6 +40,17 @@ def regression_bounds(problem: Problem, draws: Draws, prior_set: Any, **options:
     center = problem.mode.point if draws.points is None else draws.weights.mean(draws.points)
     matrix = linalg.block_diag(survey.frame.triangle, np.eye(len(center) - size))
     raw = RawLikelihood(
-        Target(likelihood, others), 0 * center, matrix, np.linalg.solve(matrix, center)
+        Target(likelihood, others),
+        0 * center,
+        matrix,
+        np.linalg.solve(matrix, center),
+        likelihood.cost,
     )
-    return coefficient_bounds(raw, survey.names, prior_set, title=notes.title(survey), **options)
+    return coefficient_bounds(
+        raw,
+        survey.names,
+        prior_set,
+        title=notes.title(survey),
+        remarks=(*survey.frame.notes, *survey.sampling_notes),
+        **options,
+    )

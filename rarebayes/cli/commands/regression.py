@@ -1,0 +1,153 @@
+"""`rarebayes regression`: which predictors go with a hidden trait."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+import rarebayes as rb
+from rarebayes.cli import options
+from rarebayes.cli.commands.prevalence import _number_or_column as number_or_column
+from rarebayes.cli.parsing import named_columns, parse_codes, parse_record, parse_value
+
+Text = str | None
+
+_FORMULA = (
+    "Such as 'answer ~ age + (1|village)'. It runs as Python code, so type it yourself, and never "
+    "take it from a file or from someone you do not trust."
+)
+
+
+def command(
+    file: options.File,
+    formula: Annotated[str, typer.Option(help=_FORMULA)],
+    design: options.Design,
+    n: Annotated[Text, typer.Option(help="For rows of counts, the column of people.")] = None,
+    codes: options.Codes = None,
+    family: Annotated[
+        Literal["binomial", "poisson"], typer.Option(help="'poisson' is for counts of rare yeses.")
+    ] = "binomial",
+    link: Annotated[
+        Text, typer.Option(help="'logit' (the default), 'probit' or 'cloglog'.")
+    ] = None,
+    prior: Annotated[Text, typer.Option(help="Such as 'Normal(mu=0, sigma=10)'.")] = None,
+    sensitive: Annotated[Text, typer.Option(help="The optional design's first answers.")] = None,
+    sensitivity: Annotated[Text, typer.Option(help="A formula for its sensitivity level.")] = None,
+    sensitivity_prior: Annotated[Text, typer.Option(help="Written as --prior is.")] = None,
+    unknown_prior: Annotated[Text, typer.Option(help="Such as 'Beta(alpha=8, beta=2)'.")] = None,
+    spread: Annotated[float, typer.Option(help="The prior scale of group effects.")] = 1.0,
+    weights: Annotated[Text, typer.Option(help="The column of sampling weights.")] = None,
+    clusters: Annotated[Text, typer.Option(help="The column of sampled clusters.")] = None,
+    strata: Annotated[Text, typer.Option(help="The column of sampling strata.")] = None,
+    fpc: Annotated[Text, typer.Option(help="The population's units, or their column.")] = None,
+    noncompliance: Annotated[
+        Text, typer.Option(help="The range of the share who ignore the instructions: 0,0.1.")
+    ] = None,
+    noncompliant_yes: Annotated[Text, typer.Option(help="Their yes rate, or its range.")] = None,
+    method: Annotated[Literal["auto", "importance", "nuts"], typer.Option()] = "auto",
+    effects: Annotated[bool, typer.Option("--effects", help="Show marginal effects.")] = False,
+    ml: Annotated[bool, typer.Option("--ml", help="Show the maximum-likelihood fit.")] = False,
+    predict: Annotated[Path | None, typer.Option(help="A file of rows to predict for.")] = None,
+    predictions: Annotated[Path | None, typer.Option(help="Write those as .csv or .json.")] = None,
+    population: Annotated[Path | None, typer.Option(help="A file to poststratify to.")] = None,
+    sizes: Annotated[Text, typer.Option(help="That file's column of people.")] = None,
+    seed: options.Seed = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = options.UTF8,
+    output: options.Output = None,
+    report: options.Report = None,
+    draws: options.Draws = None,
+) -> None:
+    """Regress a hidden trait on predictors, from a randomized-response survey."""
+    from rarebayes.models.formula_syntax import read
+
+    outputs = options.Outputs(file, output, report, draws)
+    _require_together(predict, predictions, population, sizes, noncompliance and (ml or draws))
+    for source in (file, predict) if predictions else ():
+        options._checked("--predictions", predictions, (".csv", ".json"), source)
+    main = read(formula, "--formula")
+    second = () if sensitivity is None else read(sensitivity, "--sensitivity", 1).predictors
+    chosen: dict[str, Any] = {
+        "design": parse_record("--design", design, rb.designs),
+        "n": number_or_column("--n", n),
+        "fpc": number_or_column("--fpc", fpc),
+        "weights": weights,
+    }
+    groups = [name for term in main.groups for name in term.by]
+    table = rb.read_table(
+        file,
+        [*main.predictors, *second, *named_columns(*chosen.values())],
+        answers=named_columns(main.response, sensitive),
+        labels=[*groups, *named_columns(clusters, strata)],
+        sheet=sheet,
+        encoding=encoding,
+    )
+    fit = rb.regression(
+        formula,
+        table,
+        **chosen,
+        codes=parse_codes(codes),
+        family=family,
+        link=link,
+        prior=parse_record("--prior", prior, rb.priors),
+        sensitive=sensitive,
+        sensitivity=sensitivity,
+        sensitivity_prior=parse_record("--sensitivity-prior", sensitivity_prior, rb.priors),
+        unknown_prior=parse_record("--unknown-prior", unknown_prior, rb.priors),
+        spread=spread,
+        clusters=clusters,
+        strata=strata,
+        noncompliance=noncompliance and parse_value("--noncompliance", noncompliance),
+        noncompliant_yes=noncompliant_yes and parse_value("--noncompliant-yes", noncompliant_yes),
+        method=method,
+        random_seed=options.recorded_seed(seed),
+    )
+    extras = list(_extras(fit, predict, population, sizes, effects, ml, encoding))
+    outputs.deliver(fit, extras)
+    if predictions:
+        rb.save(extras[0], predictions)
+
+
+def _require_together(
+    predict: Any, predictions: Any, population: Any, sizes: Any, single: Any
+) -> None:
+    if predictions and not predict:
+        raise ValueError("--predictions needs --predict, the file of rows to predict for.")
+    if sizes and not population:
+        raise ValueError("--sizes needs --population, the file to poststratify to.")
+    if single:
+        raise ValueError("--noncompliance gives bounds, not one fit. Leave out --ml and --draws.")
+
+
+def _extras(
+    fit: Any, predict: Any, population: Any, sizes: Any, effects: bool, ml: bool, encoding: str
+) -> Iterator[Any]:
+    from rarebayes.models.survey.regression.derived import Derived
+
+    if predict:
+        rows = _new_rows(fit, predict, None, encoding)
+        shown = rows.filter(fit.survey.frame.encoder.formula.predictors)
+        table = shown.join(fit.predict(rows), lsuffix=" (predictor)").rename_axis("row")
+        yield Derived("Predicted prevalence", table)
+    if population:
+        rows = _new_rows(fit, population, sizes, encoding)
+        yield Derived("Poststratified prevalence", fit.poststratify(rows, sizes))
+    if effects:
+        yield Derived("Average marginal effects on prevalence", fit.marginal_effects())
+    if ml:
+        try:
+            yield fit.maximum_likelihood()
+        except rb.AccuracyError as refusal:
+            yield Derived("Maximum likelihood", None, (str(refusal),))
+
+
+def _new_rows(fit: Any, path: Path, sizes: Any, encoding: str) -> Any:
+    needed = fit.survey.frame.encoder.columns(offset=not fit.survey.is_poisson)
+    groups = [name for group in fit.survey.groups for name in group.term.by]
+    found = rb.read_table(path, [*needed, *named_columns(sizes)], encoding=encoding)
+    if labels := [name for name in groups if name in found.columns]:
+        return rb.read_table(
+            path, [*needed, *named_columns(sizes)], labels=labels, encoding=encoding
+        )
+    return found

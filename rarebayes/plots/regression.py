@@ -1,0 +1,197 @@
+"""Plots of a regression for a hidden trait."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from scipy import ndimage, special
+
+from rarebayes.closed_forms import checks
+from rarebayes.closed_forms.checks import Array
+from rarebayes.models.survey.regression.fit import RegressionFit
+from rarebayes.models.survey.regression.ranges import RegressionRange
+from rarebayes.plots import parts
+from rarebayes.plots.dispatch import plot, prior_posterior
+from rarebayes.plots.style import COLOURS, GREY, INK, new_figure, plain
+
+__all__ = ["predictive_check", "prevalence_curve"]
+
+_BINS, _CURVE_POINTS, _CURVE_ROWS = 300, 25, 300
+
+
+@plot.register
+def _forest(fit: RegressionFit | RegressionRange, names: Any = None, prob: float = 0.95) -> Figure:
+    table = fit.summary(prob=prob)
+    table = table.iloc[_chosen(table.index, names)]
+    figure, ax = parts.row_figure(table.index)
+    ax.axvline(0, color=GREY, linewidth=1)
+    _draw_rows(ax, table, prob)
+    ax.set_xlabel(f"Coefficient, on the {fit.survey.link.name} scale")
+    parts.legend(figure)
+    return figure
+
+
+def _chosen(index: pd.Index, names: Any, most: int | None = None) -> list[int]:
+    if names is None:
+        return list(range(len(index)))[:most]
+    names = [names] if isinstance(names, str) else list(names)
+    for name in names or [None]:
+        checks.one_of("names", name, index, "a row of the summary")
+    return [index.get_loc(name) for name in names]
+
+
+def _draw_rows(ax: Axes, table: pd.DataFrame, prob: float) -> None:
+    if "mean" in table:
+        label = f"posterior mean and {100 * prob:g}% interval"
+        parts.intervals(ax, table["mean"], table["lower"], table["upper"], label=label)
+        return
+    ends = table["interval_lower"], table["interval_upper"]
+    ax.hlines(
+        np.arange(len(table)), *ends, INK, lw=1, label=f"span of the {100 * prob:g}% intervals"
+    )
+    parts.ranges(ax, table["mean_lower"], table["mean_upper"], label="bounds on the posterior mean")
+
+
+@prior_posterior.register
+def _densities(fit: RegressionFit | RegressionRange, names: Any = None) -> Figure:
+    """`names` chooses the panels; by default they are the first twelve."""
+    fits = [fit] if isinstance(fit, RegressionFit) else list(fit.fits.values())
+    index, panels = fits[0].summary().index, {}
+    draws = [member.draws.stacked(fit.survey.labels) for member in fits]
+    for row in _chosen(index, names, parts.MOST_PANELS):
+        pairs = [(m.draws.weights, values[:, row]) for m, values in zip(fits, draws, strict=True)]
+        ends = np.array([weights.quantiles(values, (0.002, 0.998)) for weights, values in pairs])
+        margin, (least, most) = np.ptp(ends) / 4, _support(fit, index[row])
+        edges = np.linspace(max(ends.min() - margin, least), min(ends.max() + margin, most), _BINS)
+        x = (edges[1:] + edges[:-1]) / 2
+        posteriors = [_smoothed(values, weights, edges) for weights, values in pairs]
+        panels[index[row]] = x, _prior(fits[0], index[row], row, x), posteriors
+    figure = parts.density_panels(panels)
+    if names is None and len(panels) < len(index):
+        figure.suptitle(f"The first {len(panels)} of {len(index):,} parameters")
+    return figure
+
+
+def _variable(fit: Any, label: str) -> str:
+    return next(name for name, labels in fit.survey.labels.items() if label in labels)
+
+
+def _support(fit: Any, label: str) -> tuple[float, float]:
+    name = _variable(fit, label)
+    ranges = {fit.survey.unknown: (0.0, 1.0), "sd": (0.0, np.inf), "correlation": (-1.0, 1.0)}
+    return ranges.get(name.rpartition("_")[2], (-np.inf, np.inf))
+
+
+def _smoothed(values: Array, weights: Any, edges: Array) -> Array:
+    step = edges[1] - edges[0]
+    width = np.diff(weights.quantiles(values, (0.25, 0.75)))[0] * weights.ess**-0.2
+    counts, _ = np.histogram(values, edges, weights=weights.values)
+    return ndimage.gaussian_filter1d(counts / step, max(width / step, 0.5))
+
+
+def _prior(fit: RegressionFit, label: str, row: int, x: Array) -> list[Array]:
+    """Correlated group effects have their prior on another scale, so they show none."""
+    prior, normal = fit.problem.prior, fit.problem.prior.coefficients
+    if row < normal.size:
+        return [_normal(x, normal.mean[row], normal.sd[row])]
+    if prior.unknown is not None and row == normal.size:
+        a, b = prior.unknown.alpha, prior.unknown.beta
+        return [np.exp((a - 1) * np.log(x) + (b - 1) * np.log1p(-x) - special.betaln(a, b))]
+    name = _variable(fit, label)
+    alone = [g for g in fit.survey.groups if name == f"{g.key}_sd" and g.shape[1] == 1]
+    return [2 * _normal(x, 0, prior.spread * group.to_raw[0, 0]) for group in alone]
+
+
+def _normal(x: Array, mean: float, sd: float) -> Array:
+    return np.exp(-np.square((x - mean) / sd) / 2) / (sd * np.sqrt(2 * np.pi))
+
+
+def prevalence_curve(
+    fit: RegressionFit | RegressionRange, predictor: str, by: Any = None, prob: float = 0.95
+) -> Figure:
+    """Plot prevalence against a predictor, averaged over the respondents' other predictors.
+
+    `by` is a second predictor with a few values, each of which gets its own curve.
+    """
+    checks.instance("fit", fit, (RegressionFit, RegressionRange), "the result of rb.regression")
+    table, encoder = fit.survey.table, fit.survey.frame.encoder
+    checks.one_of("predictor", predictor, encoder.formula.predictors, "a predictor of this fit")
+    values = _values(table[predictor], _CURVE_POINTS)
+    curves = {
+        level: _curve(fit, predictor, values, {} if by is None else {by: level}, prob)
+        for level in _levels(fit, predictor, by)
+    }
+    figure, ax = new_figure()
+    is_curve = predictor not in encoder.factors and len(values) > 2
+    for place, (level, found) in enumerate(curves.items()):
+        kind = "posterior mean" if "mean" in found else "bounds on the posterior mean"
+        label = f"{kind} and {100 * prob:g}% interval" if by is None else plain(f"{by} = {level}")
+        x = (
+            np.asarray(values)
+            if is_curve
+            else np.arange(len(values)) + (place - (len(curves) - 1) / 2) / 10
+        )
+        _draw_curve(ax, x, found, is_curve, color=COLOURS[place], label=label)
+    if not is_curve:
+        ax.set_xticks(range(len(values)), map(plain, values))
+        ax.set_xlim(-0.5, len(values) - 0.5)
+    ax.set(xlabel=plain(predictor), ylabel="Prevalence", ylim=(0, None))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    parts.legend(figure)
+    return figure
+
+
+def _values(column: pd.Series, most: int) -> list[Any]:
+    if pd.api.types.is_numeric_dtype(column) and column.nunique() > most:
+        return list(np.linspace(column.min(), column.max(), most))
+    return list(column.astype("category").cat.remove_unused_categories().cat.categories)
+
+
+def _levels(fit: Any, predictor: str, by: Any) -> list[Any]:
+    if by is None:
+        return [None]
+    others = [name for name in fit.survey.frame.encoder.formula.predictors if name != predictor]
+    checks.one_of("by", by, others, "another predictor of this fit")
+    if (count := fit.survey.table[by].nunique()) > len(COLOURS):
+        raise ValueError(f"by={by!r} has {count:,} values. Pass one with at most {len(COLOURS)}.")
+    return _values(fit.survey.table[by], len(COLOURS))
+
+
+def _curve(fit: Any, predictor: str, values: list[Any], fixed: Any, prob: float) -> pd.DataFrame:
+    """Average over a systematic sample of the respondents, with the predictor set for all."""
+    people = np.cumsum(fit.survey.people)
+    rows = np.searchsorted(people, (np.arange(_CURVE_ROWS) + 0.5) / _CURVE_ROWS * people[-1])
+    some = fit.survey.table[list(fit.survey.frame.encoder.formula.predictors)].iloc[rows]
+    copies = [
+        some.assign(**{predictor: value, " point": k}, **fixed) for k, value in enumerate(values)
+    ]
+    return fit.poststratify(pd.concat(copies), by=" point", prob=prob).iloc[:-1]
+
+
+def _draw_curve(ax: Axes, x: Array, table: pd.DataFrame, is_curve: bool, **style: Any) -> None:
+    lower, upper = (
+        table.filter(regex=f"^(interval_)?{end}").iloc[:, 0] for end in ("lower", "upper")
+    )
+    if is_curve:
+        ax.fill_between(x, lower, upper, color=style["color"], alpha=0.18, linewidth=0)
+    else:
+        ax.vlines(x, lower, upper, style["color"], linewidth=2)
+    for name in table.filter(like="mean"):
+        ax.plot(x, table[name], "-" if is_curve else "o", **style)
+
+
+def predictive_check(fit: RegressionFit, by: Any = None, prob: float = 0.95) -> Figure:
+    """Plot the observed yes rates against those of surveys simulated from the posterior."""
+    checks.instance("fit", fit, RegressionFit, "a result of rb.regression without noncompliance")
+    table = fit.check(by, prob=prob)
+    rates = table[["expected", "lower", "upper", "yes"]].div(table["n"], axis=0).to_numpy().T
+    figure, ax = parts.row_figure(table.index)
+    parts.intervals(ax, *rates[:3], label=f"simulated: mean and {100 * prob:g}% interval")
+    ax.plot(rates[3], np.arange(len(table)), "x", color=INK, markersize=8, label="observed")
+    ax.set(xlabel="Yes rate", ylabel=plain(table.index.name))
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    parts.legend(figure)
+    return figure
