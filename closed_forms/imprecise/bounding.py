@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.checks import AccuracyError, Array
 from rarebayes.closed_forms.imprecise.kernel import Kernel
 from rarebayes.closed_forms.imprecise.limits import REACHES, End, as_limit
 from rarebayes.closed_forms.imprecise.polytopes import EmptySetError
 from rarebayes.closed_forms.imprecise.products import product
 from rarebayes.closed_forms.imprecise.regions import Box, Region
-from rarebayes.closed_forms.imprecise.search import Search
+from rarebayes.closed_forms.imprecise.search import Search, screen_size
 from rarebayes.closed_forms.imprecise.updating import Posteriors
 from rarebayes.closed_forms.numerics import blocks
 
@@ -27,7 +27,8 @@ class Summary:
     `compute(which, *kernels)` returns number `which[i]` for row i of the kernels. `trends` says
     for each set whether the numbers rise (1) or fall (−1) as its posterior moves up in t; 0 if
     that is not known. `limits` are the values that no posterior at all could exceed. `scale` is
-    how far the question itself lies from 1, as with a threshold of 1e20.
+    how far the question itself lies from 1, as with a threshold of 1e20. `density` thins the
+    search's screen. `focus` are values of t: the numbers are flat but for posteriors near those.
     """
 
     compute: Callable[..., Array]
@@ -35,7 +36,8 @@ class Summary:
     limits: tuple[float, float] = (-np.inf, np.inf)
     size: int = 1
     scale: float = 1.0
-    screen: int | None = None
+    density: float = 1.0
+    focus: Array | None = None
     batch: int = _KERNELS_AT_ONCE
     rtol: float = 1e-9
 
@@ -76,14 +78,17 @@ class _Problem:
     def kernels(self, which: Array, points: Array) -> list[Kernel]:
         ends = np.cumsum([len(each.directions) for each in self.sets])[:-1]
         parts = zip(self.sets, np.split(points, ends, axis=1), strict=True)
-        return [each.at(self.steps[which], part) for each, part in parts]
+        kernels = [each.at(self.steps[which], part) for each, part in parts]
+        if not all(kernel.is_proper.all() for kernel in kernels):
+            raise AccuracyError(
+                "The set's improper members cannot be told from its others. Keep it clear of them."
+            )
+        return kernels
 
     def values(self, which: Array, points: Array) -> Array:
         count = points.shape[1]
-        points = np.broadcast_to(points, (len(which), *points.shape[1:])).reshape(
-            -1, points.shape[2]
-        )
-        which, found = np.repeat(which, count), np.empty(len(points))
+        which, points = _flatten(which, points)
+        found = np.empty(len(points))
         for block in blocks(len(which), self.summary.batch):
             found[block] = self.summary.compute(
                 which[block], *self.kernels(which[block], points[block])
@@ -107,7 +112,7 @@ class _Problem:
 
     def _within(self, reach: float, sides: list[Array], signs: tuple[int, ...]) -> list[End]:
         regions = [
-            each.regions(reach * self.summary.scale, side)
+            each.regions(reach, self.summary.scale, side)
             for each, side in zip(self.sets, sides, strict=True)
         ]
         groups = [(sign,) for sign in signs] if any(self.summary.trends) else [signs]
@@ -129,9 +134,24 @@ class _Problem:
 
     def _search(self, region: Region, signs: tuple[int, ...]) -> list[End]:
         search = Search(region, self.summary.size, self.values, rtol=self.summary.rtol)
-        found = search.extremes(signs=signs, screen=self.summary.screen)
+        screen = screen_size(search.region, self.summary.density)
+        found = search.extremes(signs=signs, screen=screen, starts=self._focused(search.region))
         proven, reached = not region.free.any(), np.ones(self.summary.size, dtype=bool)
         return [End(best.value, best.point, best.error, reached, proven) for best in found]
+
+    def _focused(self, region: Region) -> Any:
+        """Return the members that peak nearest each focus, which a screen could step over."""
+        focus = self.summary.focus
+        if focus is None or not region.free.any():
+            return ()
+
+        def distances(which: Array, points: Array) -> Array:
+            rows, flat = _flatten(which, points)
+            gaps = self.kernels(0 * rows, flat)[0].mode - focus[rows]
+            return np.log1p(gaps**2).reshape(len(which), -1)
+
+        search = Search(region, len(focus), distances, rtol=0, atol=1e-14)
+        return search.extremes(signs=(-1,), climbs=1, screen=screen_size(region, 0.2))[0].point
 
     def checked(self, end: End) -> End:
         """Add the quadrature's error: the change when it is redone adaptively and more strictly."""
@@ -144,3 +164,9 @@ class _Problem:
             ]
             error[rows] += np.abs(self.summary.compute(rows, *strict) - end.value[rows])
         return replace(end, error=error)
+
+
+def _flatten(which: Array, points: Array) -> tuple[Array, Array]:
+    """Turn a search's rows of points into one number and one point for each kernel."""
+    points = np.broadcast_to(points, (len(which), *points.shape[1:]))
+    return np.repeat(which, points.shape[1]), points.reshape(-1, points.shape[2])

@@ -42,6 +42,17 @@ class Hills:
             return height, changes / ways.sum(axis=1)
         return height, (np.linalg.pinv(ways, rcond=1e-7) @ changes[..., None])[..., 0]
 
+    def are_summits(self, u: Array, known: Array) -> Array:
+        """Tell the corners from which every edge leads down, at half the cost of their slopes."""
+        found = np.all((u == 0) | (u == 1), axis=1) & (
+            self.region.fills_cube and not self.exact_slopes
+        )
+        (rows,) = np.nonzero(found)
+        if len(rows):
+            nearby = self.heights(rows, u[rows, None] + self._ways(u[rows]))
+            found[rows] = nearby.max(axis=1) <= known[rows] + 1e-15 * np.abs(known[rows])
+        return found
+
     def _ways(self, u: Array) -> Array:
         """Return short steps that stay in the region."""
         if self.region.fills_cube:

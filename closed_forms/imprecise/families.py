@@ -84,6 +84,12 @@ class Family:
         checks.one_of("name", name, self.quantities, f"a parameter of the {self.name} family")
         return self.quantities[name]
 
+    def best_fit(self, y: Array, exposure: float) -> Array:
+        """Return the t under which an observation, as `tail` takes it, is the likeliest."""
+        if self.observes_statistic:
+            return self.quantities["mean"].place(y / exposure)
+        return self.quantities["variance"].place(y**2)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return find_family, (self.name,)
 

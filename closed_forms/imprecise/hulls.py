@@ -37,15 +37,16 @@ class Hull(Region):
         return len(self.vertices) if self.free.any() else 0
 
     @cached_property
-    def _steepness(self) -> float:
+    def log_span(self) -> float:  # type: ignore[override]
         """Weights must get as small as the ratio of the least coordinate to the greatest."""
-        sizes = np.abs(self.vertices)
-        largest = sizes.max(axis=0)
-        ratios = largest / np.where(sizes > 0, sizes, np.inf).min(axis=0)
-        return float(np.clip(np.log(ratios.max() + 1), 1, 120))
+        sizes = np.abs(self.vertices[:, self.free])
+        largest, least = sizes.max(axis=0), np.where(sizes > 0, sizes, np.inf).min(axis=0)
+        meets_zero = ((self.lower <= 0) & (self.upper >= 0))[self.free]
+        least = np.where(meets_zero, np.minimum(least, np.minimum(largest / 10, 1)), least)
+        return float(np.clip(np.log((largest / least).max() + 1), 1, 120))
 
     def _weights(self, u: Array) -> Array:
-        return np.sinh(self._steepness * u) + (u.sum(axis=-1, keepdims=True) == 0)
+        return np.sinh(self.log_span * u) + (u.sum(axis=-1, keepdims=True) == 0)
 
     def from_cube(self, u: Array) -> Array:
         if not self.cube_size:
@@ -56,13 +57,13 @@ class Hull(Region):
 
     def to_cube(self, point: Array) -> Array:
         weights, _ = polytopes.nearest_weights(self.vertices, point)
-        u = np.arcsinh(weights / weights.max() * np.sinh(self._steepness)) / self._steepness
+        u = np.arcsinh(weights / weights.max() * np.sinh(self.log_span)) / self.log_span
         return np.minimum(u, 1)[: self.cube_size]
 
     def pull_back(self, u: Array, gradient: Array) -> Array:
         total = self._weights(u).sum(axis=-1, keepdims=True)
         rises = gradient @ self.vertices.T - (gradient * self.from_cube(u)).sum(-1, keepdims=True)
-        return rises[..., : self.cube_size] * self._steepness * np.cosh(self._steepness * u) / total
+        return rises[..., : self.cube_size] * self.log_span * np.cosh(self.log_span * u) / total
 
     def within(self, lower: Any, upper: Any) -> Region:
         vertices = self.vertices
@@ -87,7 +88,7 @@ class Hull(Region):
         if not self.cube_size:
             return np.zeros((1, 0))
         corners = np.eye(self.cube_size)
-        steps = min(size // (self.cube_size * (self.cube_size - 1) * 2), 8)
+        steps = min(size // (self.cube_size * (self.cube_size - 1) * 2), 64)
         pairs = combinations(corners, 2) if steps else ()
         shares = np.linspace(1, 0, steps, endpoint=False)[:, None]
         edges = [(a + shares * b, b + shares[1:] * a) for a, b in pairs]

@@ -1,7 +1,8 @@
 """Unnormalised densities of t, many at once: where they peak, and their shape around the peak."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,16 @@ class Kernel:
         plain = self.family.terms[1:] == (Linear(), Exponential()) and self.quartic is None
         return plain & (self.xi2 == 0) & (True if self.blurred is None else self.blurred == 0)
 
+    @property
+    def is_normal(self) -> Array:
+        """Which rows make t exactly normal."""
+        size, first, second = self.family.terms
+        if not isinstance(size, Linear) or self.quartic is not None or self.c is not None:
+            return np.zeros(len(self), dtype=bool)
+        weight = self.b if isinstance(first, Linear) else self.a + self.b
+        plain = (weight == 0) | isinstance(second, Squared)
+        return plain if self.blurred is None else plain & (self.blurred == 0)
+
     def log_tilt(self, a: Any, b: Any, t: Array) -> Array:
         """Return a U(t) − b V(t)."""
         _, first, second = self.family.terms
@@ -129,17 +140,19 @@ class Kernel:
 
     def _single_peaks(self) -> Array:
         t = np.log((np.maximum(self.a, 0) + 0.5) / (np.maximum(self.b, 0) + 0.5))
-        ceiling = self._ceiling
-        for _ in range(8):
+        ceiling, every = self._ceiling, np.arange(len(self))
+        rows: Any = _ALL
+        for turn in range(8):
             with np.errstate(all="ignore"):
-                fall, bend = self._falling(_ALL, t)
+                fall, bend = self._falling(rows, t[rows])
                 step = fall / bend
-                t = np.minimum(t - step, ceiling)
-            # Newton's method squares the error, so the next step would be lost in rounding.
-            settled = (np.abs(step) < 1e-8 + 1e-15 * np.abs(t)) & (bend > 0) & (bend < np.inf)
-            if settled.all():
-                return t
-        rows = np.flatnonzero(~settled)
+                t[rows] = moved = np.minimum(t[rows] - step, ceiling[rows])
+            if turn:
+                # Newton's method squares the error, so the next step would be lost in rounding.
+                small = np.abs(step) < 1e-8 + 1e-15 * np.abs(moved)
+                rows = every[rows][~(small & (bend > 0) & (bend < np.inf))]
+                if not len(rows):
+                    return t
         t[rows] = self._peak_between(rows, np.full(len(rows), -_FURTHEST), ceiling[rows])
         return t
 
@@ -185,14 +198,15 @@ class Kernel:
         return sum(parts, np.zeros(len(self)))
 
     def _remainders(self, rows: Any, t: Array, u: Array, quick: bool = False) -> Array:
-        total = np.zeros(u.shape)
+        parts = []
         with np.errstate(over="ignore", invalid="ignore"):
             for weight, term, shift in self._terms:
-                if not isinstance(term, Linear):
-                    start = t if shift is None else t - shift[rows, None]
-                    part = (term.quick_remainder if quick else term.remainder)(start, u)
-                    part *= weight[rows, None]
-                    total += part
+                start, times = t if shift is None else t - shift[rows, None], weight[rows, None]
+                if quick and not isinstance(term, Linear):
+                    parts.append(term.quick_remainder(start, u, times))
+                elif not isinstance(term, Linear):
+                    parts.append(times * term.remainder(start, u))
+            total = reduce(iadd, parts) if parts else np.zeros(u.shape)
         # Terms that overflow in opposite directions do so only where there is no mass.
         return total if quick else np.where(total < np.inf, total, -np.inf)
 

@@ -57,7 +57,8 @@ def _by_rule(
     kernel: Kernel, rows: Array, z: Array, columns: Array, quantity: Quantity | None, power: int
 ) -> Array:
     scale, mode = kernel.scale[rows], kernel.mode[rows]
-    u = np.outer(scale, z)
+    # Column order gives NumPy's inner loops the long axis.
+    u = np.outer(z, scale).T
     density = kernel.log_shape(rows, u, quick=scale.min() > 1e-4)
     mass = np.exp(density, out=density) @ columns
     holds = _converged(mass, mass[:, 0])
@@ -106,18 +107,29 @@ def log_tilted_mean(kernel: Kernel, a: Any, b: Any) -> Array:
     return result
 
 
-def _gamma_moment(kernel: Kernel, quantity: Quantity, power: int) -> Array:
-    result, rows = np.full(len(kernel), np.nan), kernel.is_gamma
-    a, b = kernel.a[rows], kernel.b[rows]
+def _by_formula(kernel: Kernel, quantity: Quantity, power: int) -> Array:
+    """Return the mean or (power 2) the variance of gamma and normal rows, and else NaN."""
+    result, gamma, normal = np.full(len(kernel), np.nan), kernel.is_gamma, kernel.is_normal
     with np.errstate(divide="ignore", over="ignore"):
-        if quantity is quantities.LINE:
-            result[rows] = special.digamma(a) - np.log(b) if power == 1 else special.zeta(2, a)
-        elif quantity is quantities.INVERSE_RATE:
-            mean = b / np.maximum(a - 1, 0)
-            result[rows] = mean if power == 1 else mean**2 / np.maximum(a - 2, 0)
-        else:
-            result[rows] = quantity.direction * a / b if power == 1 else a / b**2
+        if gamma.any():
+            result[gamma] = _gamma_moments(kernel.a[gamma], kernel.b[gamma], quantity)[power - 1]
+        if normal.any() and quantity in (quantities.LINE, quantities.RATE):
+            centre, square = kernel.mode[normal], kernel.scale[normal] ** 2
+            found = centre, square
+            if quantity is quantities.RATE:
+                log_variance = 2 * (centre + square) + np.log(-np.expm1(-square))
+                found = np.exp(centre + square / 2), np.exp(log_variance)
+            result[normal] = found[power - 1]
     return result
+
+
+def _gamma_moments(a: Array, b: Array, quantity: Quantity) -> tuple[Array, Array]:
+    if quantity is quantities.LINE:
+        return special.digamma(a) - np.log(b), special.zeta(2, a)
+    if quantity is quantities.INVERSE_RATE:
+        inverse = b / np.maximum(a - 1, 0)
+        return inverse, inverse**2 / np.maximum(a - 2, 0)
+    return quantity.direction * a / b, a / b**2
 
 
 def mean(kernel: Kernel, quantity: Quantity) -> Array:
@@ -132,7 +144,7 @@ def mean(kernel: Kernel, quantity: Quantity) -> Array:
 
     return _in_turn(
         kernel,
-        lambda part: _gamma_moment(part, quantity, 1),
+        lambda part: _by_formula(part, quantity, 1),
         lambda part: _by_fixed_rules(part, quantity),
         adaptively,
     )
@@ -156,7 +168,7 @@ def variance(kernel: Kernel, quantity: Quantity) -> Array:
 
     return _in_turn(
         kernel,
-        lambda part: _gamma_moment(part, quantity, 2),
+        lambda part: _by_formula(part, quantity, 2),
         lambda part: _by_fixed_rules(part, quantity, 2),
         from_two_moments,
         adaptively,

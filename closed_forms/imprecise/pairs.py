@@ -44,7 +44,7 @@ class Contrast:
             power = 0.5 if stat == "sd" else 1
             return Summary(lambda _, *pair: self._variance(*pair) ** power, (0, 0), (0, np.inf))
         return Summary(
-            lambda _, *pair: self._quantile(*pair, stat), self.trends, self.limits, screen=25
+            lambda _, *pair: self._quantile(*pair, stat), self.trends, self.limits, density=0.25
         )
 
     def probability(self, above: float, below: float) -> Summary:
@@ -58,7 +58,7 @@ class Contrast:
 
         side = int(below == np.inf) - int(above == -np.inf)
         trends = (side * self.trends[0], side * self.trends[1])
-        return Summary(compute, trends, PROBABILITY, 1, scale_of(above, below), 81, 200)
+        return Summary(compute, trends, PROBABILITY, 1, scale_of(above, below), 0.5, batch=200)
 
     def _inverse_moment(self, kernel: Kernel, power: int) -> Array:
         if self.quantity.tilt is None:
@@ -174,4 +174,4 @@ def expectations(quantity: Quantity, functions: Sequence[Function]) -> Summary:
 
         return moments.expect(second, given_second, 10 * tolerance, typical=typical)
 
-    return Summary(compute, (0, 0), size=len(functions), screen=16, batch=16, rtol=1e-5)
+    return Summary(compute, (0, 0), size=len(functions), density=0.1, batch=16, rtol=1e-5)

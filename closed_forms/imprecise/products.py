@@ -41,6 +41,10 @@ class Product(Region):
         return all(part.fills_cube for part in self.parts)
 
     @property
+    def log_span(self) -> float:
+        return max(part.log_span for part in self.parts)
+
+    @property
     def corners(self) -> None:
         return None
 

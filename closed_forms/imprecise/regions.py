@@ -84,6 +84,11 @@ class Region(ABC):
         return self.lower < self.upper
 
     @property
+    def log_span(self) -> float:
+        """About the log of the greatest ratio of sizes along a coordinate."""
+        return 1.0
+
+    @property
     def is_bounded(self) -> bool:
         return bool(np.isfinite(self.lower).all() and np.isfinite(self.upper).all())
 
@@ -190,6 +195,10 @@ class Box(Region):
         unit = np.select([nearest == 0, (lower < 0) & (upper > 0)], [at_zero, 4.0], nearest)
         start = np.arcsinh(lower / unit)
         return unit, start, np.arcsinh(upper / unit) - start
+
+    @property
+    def log_span(self) -> float:
+        return float(self._warp[2].max(initial=0))
 
     def _free_values(self, u: Array) -> Array:
         unit, start, length = self._warp

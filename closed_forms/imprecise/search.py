@@ -75,7 +75,9 @@ class Search:
         `screen` is the number of points tried first, `starts` are more of them, and `climbs` is
         the most hills climbed for each bound.
         """
-        cube = np.concatenate([self.region.spread(screen or self._screen), self._places(starts)])
+        cube = np.concatenate(
+            [self.region.spread(screen or screen_size(self.region)), self._places(starts)]
+        )
         values = self._values(np.arange(self.size), self.region.from_cube(cube)[None])
         heights = np.concatenate([sign * values for sign in signs])
         top, place = heights.max(axis=1), cube[heights.argmax(axis=1)]
@@ -86,7 +88,7 @@ class Search:
         if going.any():
             row, start = self._hilltops(cube, heights, going, climbs)
             which, sign = row % self.size, np.take(signs, row // self.size)
-            reached = self._climb(which, sign, cube[start], heights[row, start], relief[row])
+            reached = self._ascend(which, sign, cube[start], heights[row, start], relief[row])
             order = np.argsort(reached[0], kind="stable")
             top[row[order]], place[row[order]], error[row[order]] = (v[order] for v in reached)
         found = Optimum(np.repeat(signs, self.size) * top, self.region.from_cube(place), error)
@@ -97,11 +99,6 @@ class Search:
         which, signs, _ = np.broadcast_arrays(which, signs, np.arange(len(starts)))
         top, place, error = self._climb(which, signs, self._places(starts), None, None)
         return Optimum(signs * top, self.region.from_cube(place), error)
-
-    @property
-    def _screen(self) -> int:
-        size = {0: 1, 1: 17, 2: 121, 3: 343}.get(int(self.region.free.sum()), 256)
-        return size if isinstance(self.region, Box) else size + 2 * self.region.cube_size
 
     def _places(self, points: Any) -> Array:
         places = [self.region.to_cube(np.asarray(point, dtype=float)) for point in points]
@@ -139,6 +136,15 @@ class Search:
         row, rank = np.nonzero(np.take_along_axis(is_top, ranked, axis=1))
         return row, ranked[row, rank]
 
+    def _ascend(
+        self, which: Array, sign: Array, place: Array, height: Array, relief: Array
+    ) -> tuple[Array, Array, Array]:
+        error, more = np.zeros(len(which)), ~self._hills(which, sign).are_summits(place, height)
+        if more.any():
+            rest = (part[more] for part in (which, sign, place, height, relief))
+            height[more], place[more], error[more] = self._climb(*rest)
+        return height, place, error
+
     def _climb(
         self, which: Array, sign: Array, place: Array, known: Array | None, relief: Array | None
     ) -> tuple[Array, Array, Array]:
@@ -168,6 +174,14 @@ class Search:
             return sign[rows] * values, sign[rows, None] * self.region.pull_back(u, gradients)
 
         return Hills(self.region, heights, slopes if self.gradients else None)
+
+
+def screen_size(region: Region, density: float = 1.0) -> int:
+    """Return how many points to try first: more in more dimensions, and over wider ranges."""
+    dimension, width = int(region.free.sum()), float(np.clip(region.log_span / 4, 1, 8))
+    size = {0: 1, 1: 17, 2: 121, 3: 343}.get(dimension, 256) * (width if dimension < 4 else 1)
+    # A hull's corners are always tried, so they do not count.
+    return int(np.ceil(size * density)) + 2 * region.cube_size * (not isinstance(region, Box))
 
 
 def _defined(values: Array) -> Array:

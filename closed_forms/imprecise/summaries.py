@@ -1,7 +1,6 @@
 """The questions that can be asked of one posterior, as summaries whose bounds can be found."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,9 +28,9 @@ def scale_of(*thresholds: Any) -> float:
 def of_stat(quantity: Quantity, stat: str | float) -> Summary:
     """The "mean", "sd" or "var", or the quantile at a probability."""
     if stat == "mean":
-        return Summary(
-            lambda _, k: moments.mean(k, quantity), (quantity.direction,), quantity.limits
-        )
+        # A mean is the smoothest summary, so a thinner screen finds its hills.
+        trend, limits = (quantity.direction,), quantity.limits
+        return Summary(lambda _, k: moments.mean(k, quantity), trend, limits, density=0.4)
     if isinstance(stat, str):
         power, most = 0.5 if stat == "sd" else 1, (quantity.limits[1] - quantity.limits[0]) ** 2 / 4
         return Summary(lambda _, k: moments.variance(k, quantity) ** power, limits=(0, most**power))
@@ -69,7 +68,17 @@ def between(quantity: Quantity, lower: float, upper: float) -> Summary:
         )
         return np.where(ends[0] > kernel.mode, -above, below)
 
-    return Summary(compute, limits=PROBABILITY, scale=scale_of(lower, upper), batch=ADAPTIVE_BATCH)
+    return _peaked(compute, scale_of(lower, upper), _middle(ends))
+
+
+def _middle(places: Array) -> Array:
+    finite = places[np.isfinite(places)]
+    return finite.mean(keepdims=True) if len(finite) else np.zeros(1)
+
+
+def _peaked(compute: Function, scale: float, focus: Array) -> Summary:
+    """A probability for each focus, greatest for posteriors near it."""
+    return Summary(compute, (0,), PROBABILITY, len(focus), scale, focus=focus, batch=500)
 
 
 def chosen_values(functions: Sequence[Function], which: Array, *values: Array) -> Array:
@@ -127,7 +136,8 @@ def next_between(family: Family, lower: float, upper: float, exposure: float) ->
     def compute(which: Array, kernel: Kernel) -> Array:
         return above.compute(0 * which, kernel) - above.compute(0 * which + 1, kernel)
 
-    return replace(above, compute=compute, trends=(0,), size=1)
+    ends = np.array([lower, upper])
+    return _peaked(compute, above.scale, _middle(family.best_fit(ends, exposure)))
 
 
 def next_counts(family: Family, y: Array, exposure: float) -> Summary:
@@ -139,9 +149,7 @@ def next_counts(family: Family, y: Array, exposure: float) -> Summary:
         shapes = family.shapes(y[which], exposure)
         return np.exp(log_base[which] + moments.log_tilted_mean(kernel, *shapes))
 
-    return Summary(
-        compute, limits=PROBABILITY, size=len(y), scale=scale_of(y), batch=ADAPTIVE_BATCH
-    )
+    return _peaked(compute, scale_of(y), np.clip(family.best_fit(y, exposure), -40, 40))
 
 
 DIVERGENCE = Summary(

@@ -6,6 +6,7 @@ term also gives its remainder: what is left of T(t + u) once the tangent at t is
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -41,9 +42,11 @@ class Term(ABC):
         result[near] = step**2 * (_WEIGHTS @ self.derivatives(start + _NODES[:, None] * step)[1])
         return result
 
-    def quick_remainder(self, t: Array, u: Array) -> Array:
-        """The same, for densities that are neither very narrow nor very wide."""
-        return self.remainder(t, u)
+    def quick_remainder(self, t: Array, u: Array, weight: Array) -> Array:
+        """Return a multiple of it, for densities that are neither very narrow nor very wide."""
+        result = self.remainder(t, u)
+        result *= weight
+        return result
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,8 @@ class Linear(Term):
     def value(self, t: Array) -> Array:
         return t
 
-    def derivatives(self, t: Array) -> tuple[Array, Array]:
-        return np.ones_like(t), np.zeros_like(t)
+    def derivatives(self, t: Array) -> tuple[Any, Any]:
+        return 1.0, 0.0
 
     def remainder(self, t: Array, u: Array) -> Array:
         return np.zeros_like(u)
@@ -66,10 +69,10 @@ class Exponential(Term):
     def derivatives(self, t: Array) -> tuple[Array, Array]:
         return (value := capped_exp(t)), value
 
-    def quick_remainder(self, t: Array, u: Array) -> Array:
+    def quick_remainder(self, t: Array, u: Array, weight: Array) -> Array:
         result = np.expm1(u)
         result -= u
-        result *= capped_exp(t)
+        result *= weight * capped_exp(t)
         return result
 
 
@@ -101,7 +104,9 @@ class Squared(Term):
     def value(self, t: Array) -> Array:
         return self.factor * self.inner.value(t) ** 2
 
-    def derivatives(self, t: Array) -> tuple[Array, Array]:
+    def derivatives(self, t: Array) -> tuple[Any, Any]:
+        if isinstance(self.inner, Linear):
+            return 2 * self.factor * t, 2 * self.factor
         value, (slope, curvature) = self.inner.value(t), self.inner.derivatives(t)
         return 2 * self.factor * value * slope, 2 * self.factor * (slope**2 + value * curvature)
 

@@ -147,33 +147,32 @@ class Posteriors:
         closed = self.prior_set.is_compact and np.isfinite(self.evidence.ranges).all()
         return not closed or bool(np.isfinite(sides).any()) or self.evidence.detection[0] == 0
 
-    def regions(self, reach: float, sides: Array) -> list[Region]:
-        """Return the prior's and the data's regions, stopped short of infinite and improper ends."""
+    def regions(self, reach: float, scale: float, sides: Array) -> list[Region]:
+        """Return the regions of the prior and the data, short of infinite and improper ends."""
         evidence = self.evidence
         sizes = np.abs(np.concatenate([evidence.total, evidence.exposure, [1.0]]))
-        reach *= sizes.max() / evidence.exposure[evidence.exposure > 0].min(initial=1)
-        region = self._proper_part(self.prior_set.compact_part(reach), reach, sides)
+        far = reach * scale * sizes.max() / evidence.exposure[evidence.exposure > 0].min(initial=1)
+        region = self.prior_set.compact_part(far)
+        if np.isfinite(sides).any():
+            region = self._proper_part(region, reach, far, sides)
         if evidence.is_plain:
             return [region]
         lower, upper = evidence.ranges.T
-        lower[1] = lower[1] or upper[1] / reach
-        return [region, Box(lower.copy(), np.where(upper == np.inf, reach * (1 + lower), upper))]
+        lower[1] = lower[1] or upper[1] / far
+        return [region, Box(lower.copy(), np.where(upper == np.inf, far * (1 + lower), upper))]
 
-    def _proper_part(self, region: Region, reach: float, sides: Array) -> Region:
-        if np.isinf(sides).all():
-            return region
+    def _proper_part(self, region: Region, reach: float, far: float, sides: Array) -> Region:
         own = self.prior_set.region
         sizes = np.abs(np.concatenate([own.lower, own.upper, [1.0]]))
-        margin = sizes[sizes > 0].min() / reach
+        margin = sizes[sizes > 0].min() / far
         if self.prior_set.prior_class is priors.Conjugate and region.upper[0] > 0:
             return region.within([margin**2, -np.inf, -np.inf], np.inf)
         for slope, offset in zip(self._shape_limits()[0], sides, strict=True):
             if offset < np.inf:
-                # The margin must survive the rounding of the sum in which the shape is made.
-                terms = np.abs(slope * np.minimum(np.abs(region.upper), 1e3)) @ np.ones(len(slope))
-                rounding = 1e-15 * (abs(offset) + terms * (np.count_nonzero(slope) > 1))
-                least = margin + rounding * (1e15 * margin) ** 0.8 * 100 if rounding else margin
-                if np.all(slope * region.free == 0):
+                if not np.any(slope * region.free):
                     raise EmptySetError
-                region = cut(region, -slope, offset - min(least, 1e-3))
+                # Where the shape is a difference, the margin must survive that one's rounding.
+                share, normal = reach ** (-2 / 3), -slope
+                normal[-1] += share * (np.count_nonzero(slope) > 1)
+                region = cut(region, normal, offset - margin - share * abs(offset))
         return region

@@ -12,6 +12,7 @@ from rarebayes.closed_forms.imprecise import families, moments, summaries
 from rarebayes.closed_forms.imprecise.bounding import find_path
 from rarebayes.closed_forms.imprecise.conjugate import kernel_of
 from rarebayes.closed_forms.imprecise.kernel import Kernel
+from rarebayes.closed_forms.imprecise.polytopes import extreme_points
 from rarebayes.closed_forms.imprecise.updating import Evidence, prior_kernel
 from rarebayes.closed_forms.numerics import blocks
 from rarebayes.models.imprecise.questions import Questions, posteriors_of, read_values
@@ -129,6 +130,17 @@ def set_path(fit: Questions, steps: Any) -> pd.DataFrame:
     moves = np.column_stack([0 * steps, evidence.total, evidence.exposure])
     index = pd.MultiIndex.from_product([steps, range(len(corners))], names=["n", "corner"])
     return pd.DataFrame((moves[:, None] + corners).reshape(-1, 3), index=index, columns=XI)
+
+
+def outline(fit: Questions) -> Array:
+    """Return the set's edge in the plane that `plane` names, as points in order around it."""
+    corners, axes = _corners(fit), [plane(fit), 1]
+    if fit.prior_set.prior_class is not priors.Normal:
+        return extreme_points(as_xi(fit, corners)[:, axes])
+    # A straight edge in (mu, sigma) is curved in xi.
+    ring, shares = extreme_points(corners)[:, None], np.linspace(0, 1, 50)[:, None]
+    edges = (1 - shares) * ring + shares * np.roll(ring, -1, axis=0)
+    return as_xi(fit, edges.reshape(-1, 2))[:, axes]
 
 
 def plane(fit: Questions) -> int:

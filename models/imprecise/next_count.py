@@ -10,6 +10,7 @@ from rarebayes.closed_forms import checks
 from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.imprecise import families, summaries
 from rarebayes.closed_forms.imprecise.bounding import find_bounds
+from rarebayes.closed_forms.numerics import blocks
 from rarebayes.models.imprecise.bounds import describe_stat
 from rarebayes.models.imprecise.count_bounds import CountBounds, read_event
 
@@ -99,11 +100,10 @@ def distribution(fit: "Questions", counts: Array | None, exposure: Any) -> pd.Da
     possible = counts <= exposure if family is families.BINOMIAL else counts >= 0
     possible &= (counts > 0) | (family is not families.ZERO_TRUNCATED_POISSON)
     mass = np.zeros((2, len(counts)))
-    if possible.any():
-        summary = summaries.next_counts(family, counts[possible], exposure)
-        mass[:, possible] = [
-            end.value for end in find_bounds([fit.posteriors], summary, check=False)
-        ]
+    for block in blocks(np.count_nonzero(possible), _MOST_SHOWN):
+        rows = np.flatnonzero(possible)[block]
+        summary = summaries.next_counts(family, counts[rows], exposure)
+        mass[:, rows] = [end.value for end in find_bounds([fit.posteriors], summary, check=False)]
     summary = summaries.next_tails(family, counts, exposure, -1)
     low, high = find_bounds([fit.posteriors], summary, check=False)
     table = {"lower": mass[0], "upper": mass[1], "cdf_lower": low.value, "cdf_upper": high.value}

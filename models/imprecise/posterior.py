@@ -35,6 +35,7 @@ def imprecise_posterior(
     false_rate: Any = 0.0,
     sigma: float | None = None,
     mu: float | None = None,
+    label: Any = None,
     random_seed: Seed = None,
 ) -> "ImprecisePosterior":
     """Update every prior of a set, for bounds on whatever is then asked.
@@ -57,18 +58,21 @@ def imprecise_posterior(
         number, or a range that holds its one unknown value.
     sigma, mu
         The known standard deviation, or the known mean, of a normal family.
+    label
+        A name for this group, in titles and comparisons.
     random_seed
         For `idata` and `validation.compare`. The bounds are not random.
     """
     sampling = Sampling.read(family, detection, false_rate, sigma=sigma, mu=mu)
     data = Observations.read(sampling, y, exposure)
-    return ImprecisePosterior(as_prior_set("prior_set", prior_set), data, random_seed)
+    return ImprecisePosterior(as_prior_set("prior_set", prior_set), data, label, random_seed)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ImprecisePosterior(Printable, Questions):
     """The posteriors of all priors of a set."""
 
+    label: Any = None
     random_seed: Seed = None
 
     def __post_init__(self) -> None:
@@ -90,13 +94,13 @@ class ImprecisePosterior(Printable, Questions):
         checks.require("n", n, n <= self.n, f"there are {self.n:,} observations")
         return replace(self, data=self.data.first(n))
 
-    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+    def summary(self, prob: float = 0.95, names: Sequence[str] | None = None) -> pd.DataFrame:
         """Return the bounds on each parameter's posterior mean, and its robust interval."""
-        distinct = {self.family.quantity(name): name for name in reversed(self.names)}
-        names = [
-            name for name in self.names if name in distinct.values() or name == self.family.main
+        first_names = {self.family.quantity(name): name for name in reversed(self.names)}
+        distinct = [
+            name for name in self.names if name in (*first_names.values(), self.family.main)
         ]
-        return summary_table(self, names, prob)
+        return summary_table(self, distinct if names is None else names, prob)
 
     def learning_curve(self, name: str | None = None, steps: Any = None) -> pd.DataFrame:
         """Return the bounds on the posterior mean, and their distance, as observations arrive.
@@ -131,11 +135,12 @@ class ImprecisePosterior(Printable, Questions):
         """Return the Kullback-Leibler divergence between two priors' posteriors, under the first."""
         return float(kl_divergence(self.posterior(first, **data), self.posterior(second, **data)))
 
-    def versus(
-        self, other: Questions, name: str | None = None, labels: Any = ("first", "second")
-    ) -> TwoGroups:
+    def versus(self, other: "ImprecisePosterior", name: str | None = None) -> TwoGroups:
         """Compare a parameter of this group with that of another, independent one."""
-        return TwoGroups(self, other, self.named(name), tuple(labels))
+        checks.instance("other", other, ImprecisePosterior, "a result of rb.imprecise_posterior")
+        labels = self.label, other.label
+        distinct = None not in labels and self.label != other.label
+        return TwoGroups(self, other, self.named(name), labels if distinct else ("first", "second"))
 
     def decide(self, losses: Mapping[Any, Any], of: str | None = None) -> decisions.Decision:
         """Compare actions. Each loss is a number, or a function of the parameter `of` (the rate)."""
@@ -215,7 +220,8 @@ class ImprecisePosterior(Printable, Questions):
     @property
     def title(self) -> str:
         plural = "" if self.n == 1 else "s"
-        return f"Bounds over a set of priors: {self.n:,} {self.family} observation{plural}"
+        group = "" if self.label is None else f" for {self.label}"
+        return f"Bounds{group} over a set of priors: {self.n:,} {self.family} observation{plural}"
 
     def tables(self) -> dict[str, pd.DataFrame]:
         return {"": self._summary.copy()}

@@ -34,14 +34,11 @@ class TwoGroups(Printable):
     labels: tuple[Any, Any]
 
     def __post_init__(self) -> None:
-        checks.instance("other", self.second, Questions, "a result of rb.imprecise_posterior")
         if self.first.family is not self.second.family:
             raise ValueError(
                 f"The groups are of the {self.first.family} and the {self.second.family} family. "
                 "Pass two of one family."
             )
-        if len(self.labels) != 2 or self.labels[0] == self.labels[1]:
-            raise ValueError(f"labels={self.labels!r} cannot be used. Pass two different names.")
 
     @property
     def _sets(self) -> list[Posteriors]:
@@ -92,9 +89,9 @@ class TwoGroups(Printable):
         """Compare actions. Each loss is a number, or a function of the two groups' parameters."""
         return decisions.decide(self._sets, losses, partial(pairs.expectations, self._quantity))
 
-    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+    def summary(self, prob: float = 0.95, names: Sequence[str] | None = None) -> pd.DataFrame:
         """Return the bounds on each contrast's posterior mean, and its robust interval."""
-        return summary_table(self, self.names, prob)
+        return summary_table(self, self.names if names is None else names, prob)
 
     @cached_property
     def _shown(self) -> tuple[pd.DataFrame, CountBounds]:

@@ -1,0 +1,94 @@
+"""`rarebayes bounds`: lower and upper answers over a set of priors, from a file of counts."""
+
+from typing import Annotated, Any
+
+import typer
+
+import rarebayes as rb
+from rarebayes.cli import options
+from rarebayes.cli.parsing import named_columns, parse_value
+
+Text = str | None
+
+
+def command(
+    file: options.File,
+    prior_set: Annotated[
+        str,
+        typer.Option(
+            "--set",
+            "--prior-set",
+            help="Such as 'Normal(mu=(-1, 1), sigma=(0.5, 2))' or 'elicited(mean=(1, 3), "
+            "weight=(0.5, 2))'. A tuple is a range.",
+        ),
+    ],
+    count: Annotated[Text, typer.Option(help="The column of counts; by default 'count'.")] = None,
+    count_upper: Annotated[
+        Text, typer.Option(help="For counts known only in a range, the column of greatest values.")
+    ] = None,
+    exposure: Annotated[Text, typer.Option(help="The column of exposures.")] = None,
+    trials: Annotated[Text, typer.Option(help="Binomial: the column of trials.")] = None,
+    family: Annotated[str, typer.Option(help="The sampling family.")] = "poisson",
+    group: Annotated[Text, typer.Option(help="A column with two groups to compare.")] = None,
+    detection: Annotated[Text, typer.Option(help="Such as 0.8 or '(0.6, 0.9)'.")] = None,
+    false_rate: Annotated[Text, typer.Option(help="False counts for a unit of exposure.")] = None,
+    sigma: Annotated[float | None, typer.Option(help="A normal family's known sd.")] = None,
+    mu: Annotated[float | None, typer.Option(help="A normal family's known mean.")] = None,
+    formula: Annotated[
+        Text, typer.Option(help="A regression, such as 'count ~ x'. It runs as Python code.")
+    ] = None,
+    method: Annotated[Text, typer.Option(help="With --formula; by default 'auto'.")] = None,
+    nuts: Annotated[bool, typer.Option("--nuts", help="Check the extreme priors by NUTS.")] = False,
+    seed: options.Seed = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = options.UTF8,
+    output: options.Output = None,
+    report: options.Report = None,
+    draws: options.Draws = None,
+) -> None:
+    """Bound a rate, a comparison of two groups or a regression over a whole set of priors."""
+    from rarebayes.cli.set_parsing import parse_set
+
+    outputs = options.Outputs(file, output, report, draws)
+    chosen, shared = parse_set("--set", prior_set), {"random_seed": options.recorded_seed(seed)}
+    ranges = {"detection": detection, "false_rate": false_rate}
+    if formula:
+        from rarebayes.cli.glm_bounds import fit_formula
+
+        unused = {"count": count, "count_upper": count_upper, "group": group, "sigma": sigma}
+        _refuse("with --formula", **unused, mu=mu, **ranges)
+        table = rb.read_table(file, named_columns(exposure, trials), sheet=sheet, encoding=encoding)
+        known = {
+            "family": family,
+            "method": method or "auto",
+            "exposure": exposure,
+            "trials": trials,
+        }
+        fits = [result := fit_formula(table, formula, chosen, **known, **shared)]
+    else:
+        from rarebayes.cli.count_bounds import fit_counts
+
+        _refuse("without --formula", method=method)
+        if exposure or family != "binomial":
+            _refuse("with --exposure, or without --family binomial", trials=trials)
+        _refuse("with --group", draws=draws if group else None)
+        names = count or "count", count_upper, exposure or trials
+        wanted, labels = named_columns(*names), named_columns(group)
+        table = rb.read_table(file, wanted, labels=labels, sheet=sheet, encoding=encoding)
+        known = {key: parse_value(_option(key), text) for key, text in ranges.items() if text}
+        known |= {"family": family, "sigma": sigma, "mu": mu}
+        result, fits = fit_counts(table, *names, group, chosen, **known, **shared)
+    comparisons = [rb.validation.compare(fit) for fit in fits if nuts]
+    outputs.deliver(result, [*(fit for fit in fits if fit is not result), *comparisons])
+    if not all(comparison.passed for comparison in comparisons):
+        raise typer.Exit(1)
+
+
+def _option(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _refuse(reason: str, **given: Any) -> None:
+    for name, value in given.items():
+        if value is not None:
+            raise ValueError(f"{_option(name)} has no use {reason}. Leave it out.")

@@ -1,0 +1,70 @@
+"""From the columns of a file to bounds for one group or two."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarebayes.closed_forms import checks
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.imprecise.families import find_family
+from rarebayes.closed_forms.imprecise.prior_set import PriorSet
+from rarebayes.models import columns
+from rarebayes.models.imprecise.posterior import imprecise_posterior
+
+
+def fit_counts(
+    table: pd.DataFrame,
+    count: str,
+    count_upper: str | None,
+    exposure: str | None,
+    group: str | None,
+    prior_set: PriorSet,
+    **settings: Any,
+) -> tuple[Any, list[Any]]:
+    """Return the result to deliver, and the fit of each group."""
+    read = columns.counts if find_family(settings["family"]).is_discrete else columns.numbers
+    y = _complete(table, "--count", count, read(table, "--count", count))
+    if count_upper:
+        # An empty greatest value could mean either an exact count or no limit.
+        upper = _complete(
+            table, "--count-upper", count_upper, _upper_ends(table, count_upper, read)
+        )
+        columns.refuse_rows(
+            table[count_upper], "--count-upper", upper < y, f"It is below {count!r}"
+        )
+        y = np.column_stack([y, upper])
+    sizes = np.ones(len(y))
+    if exposure:
+        sizes = _complete(
+            table, "--exposure", exposure, columns.numbers(table, "--exposure", exposure)
+        )
+        columns.refuse_rows(table[exposure], "--exposure", sizes < 0, "Put 0 or more there")
+    if not group:
+        fit = imprecise_posterior(y, prior_set, exposure=sizes, **settings)
+        return fit, [fit]
+    member, labels = columns.groups(table, "--group", group)
+    columns.refuse_rows(table[group], "--group", member < 0, "Give every row a group")
+    if len(labels) != 2:
+        raise ValueError(
+            f"--group={group!r} holds {checks.listing(labels)}. Pass a column of two groups."
+        )
+    fits = [
+        imprecise_posterior(y[rows], prior_set, exposure=sizes[rows], label=label, **settings)
+        for rows, label in zip((member == 0, member == 1), labels.tolist(), strict=True)
+    ]
+    return fits[0].versus(fits[1]), fits
+
+
+def _upper_ends(table: pd.DataFrame, name: str, read: Any) -> Array:
+    values = columns.column(table, "--count-upper", name)
+    endless = values.astype(str).str.strip().str.casefold() == "inf"
+    return np.where(
+        endless, np.inf, read(pd.DataFrame({name: values.mask(endless)}), "--count-upper", name)
+    )
+
+
+def _complete(table: pd.DataFrame, option: str, name: str, values: Array) -> Array:
+    remedy = "Fill it in or delete the row; an unknown count is 0, with inf in --count-upper"
+    columns.refuse_rows(table[name], option, np.isnan(values), remedy)
+    return values

@@ -1,0 +1,144 @@
+"""Plots of bounds for one parameter, for two groups and for a decision."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rarebayes.closed_forms import checks
+from rarebayes.closed_forms.checks import Array
+from rarebayes.models.imprecise.decisions import Decision
+from rarebayes.models.imprecise.posterior import ImprecisePosterior
+from rarebayes.models.imprecise.two_groups import TwoGroups
+from rarebayes.plots import parts
+from rarebayes.plots.dispatch import plot, prior_posterior
+from rarebayes.plots.style import BLUE, GREEN, GREY, ORANGE, new_figure, plain
+
+__all__ = ["cdf_band", "next_count"]
+
+_MOST_MEMBERS = 8
+
+
+def require_fit(fit: object) -> None:
+    checks.instance("fit", fit, ImprecisePosterior, "a result of rb.imprecise_posterior")
+
+
+@plot.register(ImprecisePosterior)
+@plot.register(TwoGroups)
+def _bounds(fit: Any, name: str | None = None, prob: float = 0.95) -> Figure:
+    table = fit.summary(prob, None if name is None else [name])
+    figure, axes = new_figure(len(table), size=(6.4, 0.9 + 1.2 * len(table)), squeeze=False)
+    for ax, (label, row) in zip(axes.flat, table.iterrows(), strict=True):
+        interval = f"{100 * prob:.10g}% interval that holds under every prior"
+        parts.ranges(ax, row.iloc[[2]], row.iloc[[3]], color=GREY, height=0.08, label=interval)
+        parts.ranges(ax, row.iloc[[0]], row.iloc[[1]], label="range of the posterior mean")
+        ax.set(yticks=[0], yticklabels=[label], ylim=(-0.6, 0.6))
+        if label in ("difference", "ratio"):
+            ax.axvline(label == "ratio", color=ORANGE, linestyle=":", label="equal groups")
+    groups = " against ".join(map(plain, getattr(fit, "labels", ())))
+    figure.suptitle(groups or "Bounds over the set of priors")
+    parts.legend(figure, 2)
+    return figure
+
+
+@plot.register
+def _decision(decision: Decision) -> Figure:
+    actions = list(decision.expected_loss)
+    figure, ax = parts.row_figure(actions)
+    ends = np.array([tuple(found) for found in decision.expected_loss.values()])
+    kinds = [
+        "Gamma-minimax"
+        if action == decision.minimax
+        else "dominated"
+        if better
+        else "not dominated"
+        for action, better in decision.dominated_by.items()
+    ]
+    ax.update_datalim([(end, 0) for end in ends.ravel() if np.isfinite(end)])
+    for kind, colour in {"Gamma-minimax": GREEN, "not dominated": BLUE, "dominated": GREY}.items():
+        if len(rows := np.flatnonzero(np.equal(kinds, kind))):
+            parts.ranges(ax, *ends[rows].T, rows, color=colour, label=kind)
+            ax.plot(ends[rows], np.column_stack([rows, rows]), "|", color=colour, ms=16, mew=2)
+    ax.set_xlabel("Expected loss, over the set of priors")
+    parts.legend(figure)
+    return figure
+
+
+def _members(fit: ImprecisePosterior) -> list[tuple[Any, dict[str, float]]]:
+    """Return the extreme members, and a few corners with the same data."""
+    if fit.bounds().at_lower is None:
+        return []
+    members = list(fit.extreme_members.values())
+    with suppress(ValueError):
+        members += [(prior, members[0][1]) for prior in fit.prior_set.corners()]
+    return list({repr(member): member for member in members}.values())[:_MOST_MEMBERS]
+
+
+def _densities(fit: ImprecisePosterior, members: Any, name: str, x: Array) -> Iterator[Array]:
+    for prior, data in members:
+        # An improper member has no density to draw.
+        with suppress(ValueError):
+            chosen = {key: value for key, value in data.items() if fit.n or key != "total"}
+            yield fit.posterior(prior, name, **chosen).pdf(x)
+
+
+def _panel(fit: ImprecisePosterior, name: str) -> tuple[Array, list[Array], list[Array]]:
+    (lower, upper), (least, most) = fit.span(name), fit.family.quantity(name).limits
+    margin, members = (upper - lower) / 2, _members(fit)
+    x = np.linspace(max(lower - margin, least), min(upper + margin, most), 402)[1:-1]
+    before, after = (list(_densities(stage, members, name, x)) for stage in (fit.first(0), fit))
+    return x, before, after or [0 * x]
+
+
+@prior_posterior.register
+def _one_group(fit: ImprecisePosterior, name: str | None = None) -> Figure:
+    name = fit.named(name)
+    title = "Extreme members of the set" if _members(fit) else "No member has a posterior yet"
+    return parts.density_panels({title: _panel(fit, name)}, name)
+
+
+@prior_posterior.register
+def _two_groups(groups: TwoGroups) -> Figure:
+    fits: Any = zip(groups.labels, (groups.first, groups.second), strict=True)
+    return parts.density_panels({key: _panel(fit, groups.name) for key, fit in fits}, groups.name)
+
+
+def band(ax: Axes, x: Any, lower: Any, upper: Any, colour: str = BLUE, **style: Any) -> None:
+    """Shade between bounds. An infinite one runs off the axes."""
+    ends = np.concatenate([lower, upper])
+    finite = ends[np.isfinite(ends)] if np.isfinite(ends).any() else np.zeros(1)
+    reach = 1e3 * (np.ptp(finite) + np.abs(finite).max() + 1)
+    ax.plot(x, np.column_stack([lower, upper]), color=colour, linewidth=1.3)
+    shown = ax.dataLim.frozen()
+    ax.fill_between(
+        x, *np.clip([lower, upper], -reach, reach), color=colour, alpha=0.25, lw=0, **style
+    )
+    if not np.isfinite(ends).all():
+        ax.dataLim.set(shown)
+
+
+def cdf_band(fit: ImprecisePosterior, name: str | None = None, x: Any = None) -> Figure:
+    """Plot the band that holds the posterior CDF of every prior of the set."""
+    require_fit(fit)
+    table = fit.cdf_band(name, x).sort_index()
+    figure, ax = new_figure()
+    band(ax, table.index, table["lower"], table["upper"])
+    ax.set(xlabel=table.index.name, ylabel="Posterior CDF", title="Band of CDFs over the priors")
+    return figure
+
+
+def next_count(fit: ImprecisePosterior, counts: Any = None, exposure: Any = None) -> Figure:
+    """Plot the lower and upper probability of each value of the next count."""
+    require_fit(fit)
+    table = fit.predictive(counts, exposure).sort_index()
+    figure, ax = new_figure()
+    width = 0.8 * np.diff(table.index.unique()).min(initial=np.ptp(table.index) or 1)
+    ax.bar(table.index, table["upper"], width, color=BLUE, alpha=0.3, label="upper probability")
+    ax.bar(table.index, table["lower"], width, color=BLUE, label="lower probability")
+    ax.set(xlabel="Next count", ylabel="Probability")
+    ax.locator_params(axis="x", integer=True)
+    parts.legend(figure)
+    return figure
