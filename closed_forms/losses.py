@@ -21,7 +21,8 @@ class Loss(Record):
         """Return the Bayes estimate less the mean, and its expected loss."""
         raise NotImplementedError
 
-    def _of_error(self, error: Any) -> Any:
+    def of_error(self, error: Any) -> Any:
+        """Return the loss of an estimate that exceeds the truth by `error`."""
         raise NotImplementedError
 
     def estimate(self, posterior: Posterior) -> Any:
@@ -49,7 +50,7 @@ class Loss(Record):
         # For both losses the excess is the loss at the distance from the Bayes estimate.
         shift, least = self._optimum(posterior)
         distance = (checks.finite("estimate", estimate) - posterior.mean()) - shift
-        return least, self._of_error(distance)
+        return least, self.of_error(distance)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -59,7 +60,7 @@ class SquaredError(Loss):
     def _optimum(self, posterior: Posterior) -> tuple[Any, Any]:
         return 0.0, posterior.var()
 
-    def _of_error(self, error: Any) -> Any:
+    def of_error(self, error: Any) -> Any:
         return error**2
 
 
@@ -81,5 +82,5 @@ class Linex(Loss):
         checks.require("c", self.c, np.isfinite(least), rule)
         return -least / self.c, least
 
-    def _of_error(self, error: Any) -> Any:
+    def of_error(self, error: Any) -> Any:
         return exp_remainder(self.c * error)[()]

@@ -5,6 +5,7 @@ function does no constant work at each step, and serves every model with the sam
 """
 
 import math
+import threading
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ from pytensor.graph.traversal import graph_inputs, toposort
 from rarebayes.closed_forms.checks import Array
 
 _recent: deque["_Structure"] = deque(maxlen=32)
+# A PyTensor function keeps its arguments in one place, which threads would overwrite.
+_lock = threading.Lock()
 
 
 class Compiled:
@@ -43,14 +46,15 @@ class Compiled:
         inputs = [variable.type() for variable in (*unknowns, *self._data)]
         swaps = dict(zip((*unknowns, *self._data), inputs, strict=True))
         wanted = _Structure(clone_replace(list(outputs), swaps), inputs, list(shapes), gradient)
-        structure = next((known for known in _recent if known.is_like(wanted)), wanted)
-        self._prepare, self.function = structure.functions
-        if structure is wanted:
-            _recent.appendleft(wanted)
+        with _lock:
+            structure = next((known for known in _recent if known.is_like(wanted)), wanted)
+            self._prepare, self.function = structure.functions
+            if structure is wanted:
+                _recent.appendleft(wanted)
 
     def packed_data(self) -> Array:
         """Return the second vector for the present values of the `pm.Data`."""
-        with np.errstate(all="ignore"):
+        with _lock, np.errstate(all="ignore"):
             values = self._prepare(*(variable.get_value(borrow=True) for variable in self._data))
         arrays = [np.asarray(value) for value in values if np.ndim(value)]
         scalars = [value for value in values if not np.ndim(value)]

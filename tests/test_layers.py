@@ -12,7 +12,18 @@ ROOT = Path(__file__).parents[1]
 LAYERS = {
     "closed_forms": {"numpy", "scipy", "numba"},
     "custom_dists": {"pymc", "pytensor"},
-    "models": {"pandas", "xarray", "arviz", "arviz_stats", "nutpie", "formulaic", "joblib", "pyarrow", "tqdm"},
+    "models": {
+        "pandas",
+        "xarray",
+        "arviz",
+        "arviz_stats",
+        "nutpie",
+        "formulaic",
+        "cloudpickle",
+        "joblib",
+        "pyarrow",
+        "tqdm",
+    },
     "validation": set(),
 }
 

@@ -1,7 +1,20 @@
 """Checks of the models against independent answers."""
 
+from rarebayes.validation.calibration import Calibration, calibrate
 from rarebayes.validation.comparison import Comparison, compare
 from rarebayes.validation.paper_checks import compare_paper_priors, planted_errors
 from rarebayes.validation.paper_table import Table1, table1
+from rarebayes.validation.repeated_sampling import Coverage, coverage
 
-__all__ = ["Comparison", "Table1", "compare", "compare_paper_priors", "planted_errors", "table1"]
+__all__ = [
+    "Calibration",
+    "Comparison",
+    "Coverage",
+    "Table1",
+    "calibrate",
+    "compare",
+    "compare_paper_priors",
+    "coverage",
+    "planted_errors",
+    "table1",
+]

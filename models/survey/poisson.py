@@ -4,6 +4,7 @@ import dataclasses
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -81,8 +82,6 @@ def poisson_prevalence(
         replicates=replicates,
     )
     survey = _one_cell_each(survey)
-    cells = survey.cells
-    assert isinstance(cells, OptionalCells)
     rate_prior = groups.prior("rate_prior", rate_prior)
     kinds = (priors.Gamma, priors.KClass)
     checks.instance("rate_prior", rate_prior, kinds, "priors.Gamma or priors.KClass")
@@ -93,14 +92,11 @@ def poisson_prevalence(
         survey=survey,
         contradictions=tuple(notes.contradictions(survey, main_question=False)),
         random_seed=random_seed,
-        cells=cells,
         rate_prior=rate_prior,
         sensitivity_prior=sensitivity_prior,
-        rate=rate_posterior(cells.yes, survey.replicates, prior=rate_prior),
-        sensitivity=proportion_posterior(
-            cells.sensitive, cells.n, design=cells.design.first_question, prior=sensitivity_prior
-        ),
     )
+    for name in fit.variables:
+        fit.posterior(name)  # A refusal belongs to this call, not to the first look at the result.
     for message in fit.contradictions:
         warnings.warn(message, AnalysisWarning, stacklevel=2)
     return fit
@@ -137,11 +133,25 @@ class PoissonFit(SurveyFit):
     In the population row the rate is the sum over strata; the rest is weighted by their sizes.
     """
 
-    cells: OptionalCells
     rate_prior: priors.Prior
     sensitivity_prior: priors.Prior
-    rate: Posterior
-    sensitivity: Posterior
+
+    @property
+    def cells(self) -> OptionalCells:
+        """The counts, with one cell for each stratum."""
+        assert isinstance(self.survey.cells, OptionalCells)
+        return self.survey.cells
+
+    @cached_property
+    def rate(self) -> Posterior:
+        """The exact posteriors of the strata's rates."""
+        return rate_posterior(self.cells.yes, self.survey.replicates, prior=self.rate_prior)
+
+    @cached_property
+    def sensitivity(self) -> Posterior:
+        """The exact posteriors of the strata's sensitivity levels."""
+        first, n, design = self.cells.sensitive, self.cells.n, self.cells.design.first_question
+        return proportion_posterior(first, n, design=design, prior=self.sensitivity_prior)
 
     @property
     def variables(self) -> tuple[str, ...]:

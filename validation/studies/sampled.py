@@ -1,0 +1,49 @@
+"""Draws, standing in for an exact posterior."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.posterior import Posterior
+
+
+class Sampled(Posterior):
+    """Equally weighted draws, along the first axis."""
+
+    def __init__(self, draws: Array) -> None:
+        self.draws, self.shape = draws, draws.shape[1:]
+
+    def mean(self) -> Any:
+        return self.draws.mean(axis=0)
+
+    def var(self) -> Any:
+        return self.draws.var(axis=0)
+
+    def centered_cgf(self, s: Any) -> Any:
+        return special.logsumexp(s * (self.draws - self.mean()), axis=0) - np.log(len(self.draws))
+
+    def take(self, index: Any) -> "Sampled":
+        return Sampled(self.draws.reshape(len(self.draws), -1)[:, index])
+
+    def interval(self, prob: float = 0.95) -> tuple[Any, Any]:
+        # So placed, the ends hold a new draw with probability `prob`, however few the draws.
+        return tuple(np.quantile(self.draws, [(1 - prob) / 2, (1 + prob) / 2], 0, method="weibull"))
+
+    def _logpdf(self, x: Array) -> Array:
+        raise TypeError("Draws have no density.")
+
+    def _cdf(self, x: Array) -> Array:
+        return (np.sum(self.draws < x, axis=0) + 0.5) / (len(self.draws) + 1)
+
+    def _ppf(self, q: Array) -> Array:
+        rank = np.minimum(q * len(self.draws), len(self.draws) - 1).astype(int)
+        return np.take_along_axis(np.sort(self.draws, axis=0), rank[None], axis=0)[0]
+
+
+def sampled(idata: Any, names: Iterable[str]) -> dict[str, Sampled]:
+    """Return these variables of an ArviZ tree, with the chains joined."""
+    arrays = {name: idata["posterior"][name].values for name in names}
+    return {name: Sampled(v.reshape(-1, *v.shape[2:])) for name, v in arrays.items()}

@@ -1,0 +1,154 @@
+"""What a study needs to know about a model, and the loop that repeats it."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from functools import singledispatch
+from itertools import batched
+from typing import Any
+
+import numpy as np
+
+from rarebayes.closed_forms import checks
+from rarebayes.closed_forms.checks import AccuracyError, Array, Seed
+from rarebayes.closed_forms.posterior import Posterior
+from rarebayes.models.display import AnalysisWarning
+from rarebayes.models.progress import track
+
+type Values = dict[str, Array]
+type Found = Mapping[str, Posterior]
+
+MAX_SIMULATIONS = 1_000_000
+NUTS_SETTINGS: dict[str, Any] = {"draws": 300, "tune": 300, "chains": 2}
+
+
+class Study(ABC):
+    """An analysis without its answers: the same sizes, predictors, design and prior.
+
+    `labels` gives the row labels of each quantity, in the order of its flattened array. The first
+    of `methods` is the default. `refit` and `classical` may run in another process or thread.
+    """
+
+    labels: Mapping[str, list[str]]
+    methods: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+
+    @abstractmethod
+    def draw_truth(self, rng: np.random.Generator) -> Values:
+        """Draw the unknowns from the prior."""
+
+    @abstractmethod
+    def fixed_truth(self, given: Mapping[str, Any]) -> Values:
+        """Check a user's true values, and fill in the rest from the fit."""
+
+    @abstractmethod
+    def simulate(self, truth: Values, rng: np.random.Generator) -> Any:
+        """Return simulated answers, and nothing of the model that made them."""
+
+    @abstractmethod
+    def refit(self, data: Any, method: str, rng: np.random.Generator) -> Found:
+        """Return the posterior of each quantity of `labels`."""
+
+    def classical(self, data: Any) -> Values:
+        """Return the classical estimates that exist."""
+        return {}
+
+    def for_calibration(self) -> "Study":
+        """Return the study without anything that is not a posterior under `draw_truth`'s prior."""
+        return self
+
+
+@singledispatch
+def study_of(subject: Any, prior: Any = None) -> Study:
+    """Return the study of a fit. `prior` picks the member of a set of priors."""
+    if not hasattr(subject, "free_RVs"):
+        raise TypeError(
+            f"subject is a {type(subject).__name__}, which has no single posterior to study. "
+            "Pass a fit or a pm.Model."
+        )
+    from rarebayes.validation.studies.any_model import ModelStudy
+
+    refuse_prior(prior)
+    return ModelStudy(subject)
+
+
+def refuse_prior(prior: Any) -> None:
+    if prior is not None:
+        raise ValueError(
+            f"prior={prior!r} picks a member of a set, and this has one prior. Omit it."
+        )
+
+
+def filled_truth(
+    given: Mapping[str, Any], defaults: Values, rule: Callable[[str, Any], Array] = checks.finite
+) -> Values:
+    """Return `defaults`, with the given values checked and broadcast in their place."""
+    truth = dict(defaults)
+    for name, value in given.items():
+        checks.one_of("truth", name, defaults, "an unknown of this model")
+        values, shape = rule(f"truth[{name!r}]", value), np.shape(defaults[name])
+        if values.shape not in ((), shape):
+            raise ValueError(
+                f"truth[{name!r}] has shape {values.shape}. Pass one of shape {shape}."
+            )
+        truth[name] = np.broadcast_to(values, shape)
+    return truth
+
+
+def repeat(
+    source: Study,
+    truth_of: Callable[[np.random.Generator], Values],
+    measure: Callable[[Values, Any, np.random.Generator], Any],
+    simulations: int,
+    n_jobs: int | None,
+    random_seed: Seed,
+) -> tuple[list[Any], list[str]]:
+    """Return `measure(truth, data, rng)` for each simulation, and the messages of any refusals.
+
+    Every simulation has its own random stream, so the workers do not affect the result.
+    """
+    from joblib import Parallel, delayed, effective_n_jobs
+
+    simulations = int(checks.count("simulations", simulations))
+    rule = f"pass from 20 to {MAX_SIMULATIONS:,}"
+    checks.require("simulations", simulations, 20 <= simulations <= MAX_SIMULATIONS, rule)
+    root, workers = np.random.default_rng(random_seed), effective_n_jobs(n_jobs)
+
+    def task(rng: np.random.Generator) -> Any:
+        truth = truth_of(rng)
+        return delayed(_guarded)(measure, truth, source.simulate(truth, rng), rng)
+
+    def outcomes() -> Iterator[Any]:
+        with Parallel(n_jobs=n_jobs) as parallel:
+            for batch in batched(range(simulations), 1 if workers == 1 else 16 * workers):
+                yield from parallel([task(rng) for rng in root.spawn(len(batch))])
+
+    found = list(track(outcomes(), "Simulating and refitting", simulations))
+    refusals = [outcome for outcome in found if isinstance(outcome, str)]
+    if len(refusals) > simulations / 2:
+        raise ValueError(f"{len(refusals)} of {simulations} fits were refused: {refusals[0]}")
+    return [outcome for outcome in found if not isinstance(outcome, str)], refusals
+
+
+def _guarded(measure: Callable[..., Any], *arguments: Any) -> Any:
+    with warnings.catch_warnings(action="ignore", category=AnalysisWarning):
+        try:
+            return measure(*arguments)
+        except (AccuracyError, ValueError) as refusal:
+            return str(refusal)
+
+
+def chosen_method(study: Study, method: str | None) -> str:
+    if method is None:
+        return study.methods[0]
+    checks.one_of("method", method, study.methods, "a method of this model")
+    return method
+
+
+def by_row(study: Study, compute: Callable[[str], Any]) -> Array:
+    """Join `compute(name)` over the quantities, with a value for each row."""
+    return np.concatenate([np.ravel(compute(name)) for name in study.labels])
+
+
+def row_labels(study: Study) -> list[str]:
+    return [label for labels in study.labels.values() for label in labels]

@@ -1,0 +1,165 @@
+"""The studies of `rb.prevalence` and `rb.poisson_prevalence`."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from rarebayes.closed_forms import checks, designs, priors, proportion_posterior, rate_posterior
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.survey.cells import OptionalCells
+from rarebayes.models.survey.fit import SurveyFit
+from rarebayes.models.survey.poisson import PoissonFit
+from rarebayes.validation.studies.sampled import sampled
+from rarebayes.validation.studies.study import (
+    NUTS_SETTINGS,
+    Found,
+    Study,
+    Values,
+    filled_truth,
+    refuse_prior,
+    study_of,
+)
+
+
+@study_of.register
+def _survey_study(subject: SurveyFit, prior: Any = None) -> Study:
+    refuse_prior(prior)
+    if subject.survey.sampling:
+        raise ValueError(
+            "subject has weights, clusters or fpc, and no model of how they arose to simulate "
+            "from. Study the same survey without them."
+        )
+    return (PoissonStudy if isinstance(subject, PoissonFit) else PrevalenceStudy)(subject)
+
+
+class PrevalenceStudy(Study):
+    """With `is_bayesian`, learnt priors are held fixed, and only a summed population counts."""
+
+    methods = ("exact", "nuts")
+
+    def __init__(self, fit: Any, is_bayesian: bool = False) -> None:
+        self._fit, self._is_bayesian = dataclasses.replace(fit), is_bayesian
+        self._unknowns, survey = fit.variables, fit.survey
+        self.labels = {
+            name: [f"{name}[{label}]" if survey.is_stratified else name for label in survey.labels]
+            for name in fit.variables
+        }
+        if survey.shares is not None and (not is_bayesian or getattr(fit, "sums_strata", True)):
+            self.labels |= {f"population_{name}": [f"population_{name}"] for name in fit.variables}
+
+    def for_calibration(self) -> Self:
+        study = type(self)(self._fit, is_bayesian=True)
+        if len(study.labels) < len(self.labels):
+            study.notes += (
+                "The population row has a prior of its own, so it is checked by coverage instead.",
+            )
+        if getattr(self._fit, "is_learnt", False):
+            study.notes += (f"The learnt prior is held at {self._fit.sensitivity_prior!r}.",)
+        return study
+
+    def _with_population(self, strata: Values) -> Values:
+        if self._fit.survey.shares is None:
+            return strata
+        weights = getattr(self._fit, "weights", lambda _: self._fit.survey.shares)
+        return strata | {f"population_{name}": v @ weights(name) for name, v in strata.items()}
+
+    def draw_truth(self, rng: np.random.Generator) -> Values:
+        fit, strata = self._fit, len(self._fit.survey.labels)
+        truth = {name: _proportions(fit.prior_of(name), strata, rng) for name in self._unknowns}
+        if fit.spread is not None:
+            level, spread = special.logit(truth["prevalence"][0]), abs(rng.normal(0, fit.spread))
+            truth["prevalence"] = special.expit(rng.normal(level, spread, strata))
+        return self._with_population(truth)
+
+    def fixed_truth(self, given: Mapping[str, Any]) -> Values:
+        def rule(name: str, value: Any) -> Array:
+            if isinstance(value, Mapping):
+                value = [value.get(label, np.nan) for label in self._fit.survey.labels]
+            return (checks.non_negative if "rate" in name else checks.probability)(name, value)
+
+        means = {name: self._fit.posterior(name).mean() for name in self._unknowns}
+        return self._with_population(filled_truth(given, means, rule))
+
+    def simulate(self, truth: Values, rng: np.random.Generator) -> Any:
+        cells = self._fit.survey.cells
+        return _answers(cells, [truth[name][cells.stratum] for name in self._unknowns], rng)
+
+    def _survey(self, data: Any) -> Any:
+        survey = self._fit.survey
+        return dataclasses.replace(survey, cells=dataclasses.replace(survey.cells, **data))
+
+    def _unfitted(self, data: Any) -> Any:
+        """The fit with new answers, good for its model only: nothing is integrated again."""
+        return dataclasses.replace(self._fit, survey=self._survey(data))
+
+    def _fitted(self, data: Any) -> Any:
+        fit = self._fit
+        second = None if fit.is_learnt and not self._is_bayesian else fit.sensitivity_prior
+        return fit.of(self._survey(data), fit.design, fit.prior, second, fit.spread, None)
+
+    def refit(self, data: Any, method: str, rng: np.random.Generator) -> Found:
+        if method == "exact":
+            return self._fitted(data).exact()
+        fit = self._unfitted(data) if self._is_bayesian else self._fitted(data)
+        return sampled(fit.sample(**NUTS_SETTINGS, random_seed=rng), self.labels)
+
+    def classical(self, data: Any) -> Values:
+        estimates = self._survey(data).cells.classical_estimates()
+        return self._with_population(dict(zip(self._unknowns, estimates, strict=True)))
+
+
+class PoissonStudy(PrevalenceStudy):
+    def draw_truth(self, rng: np.random.Generator) -> Values:
+        fit, strata = self._fit, len(self._fit.survey.labels)
+        rate = rate_posterior(np.zeros(strata), 0, prior=_proper(fit.rate_prior)).rvs(None, rng)
+        sensitivity = _proportions(fit.sensitivity_prior, strata, rng)
+        return self._with_population({"rate": rate, "sensitivity": sensitivity})
+
+    def simulate(self, truth: Values, rng: np.random.Generator) -> Any:
+        cells = self._fit.cells
+        chance = cells.design.first_question.yes_probability(truth["sensitivity"])
+        yes = rng.poisson(truth["rate"] * self._fit.survey.replicates)
+        return {"yes": 1.0 * yes, "sensitive": 1.0 * rng.binomial(cells.n.astype(int), chance)}
+
+    def _fitted(self, data: Any) -> Any:
+        return self._unfitted(data)
+
+    def classical(self, data: Any) -> Values:
+        sensitivity = self._survey(data).cells.first_question.classical()
+        rate = data["yes"] / self._fit.survey.replicates
+        return self._with_population({"rate": rate, "sensitivity": sensitivity})
+
+
+def _proper(prior: priors.Prior) -> priors.Prior:
+    if not prior.is_proper:
+        raise ValueError(f"subject has the improper {prior!r}, which cannot be drawn from.")
+    return prior
+
+
+def _proportions(prior: priors.Prior, size: int, rng: np.random.Generator) -> Array:
+    if isinstance(prior, priors.Beta):
+        return rng.beta(prior.alpha, prior.beta, size)
+    nobody = np.zeros(size)
+    return proportion_posterior(0, nobody, design=designs.Direct(), prior=prior).rvs(None, rng)
+
+
+def _answers(cells: Any, unknowns: list[Array], rng: np.random.Generator) -> Values:
+    """Simulate each cell's counts, given its stratum's prevalence and any second proportion."""
+    n = cells.n.astype(int)
+    if not isinstance(cells, OptionalCells):
+        return {"yes": 1.0 * rng.binomial(n, _yes_chance(cells, *unknowns))}
+    design, (prevalence, sensitivity) = cells.design, unknowns
+    first = design.first_question.yes_probability(sensitivity)
+    main = design.yes_probability(prevalence, sensitivity)
+    both = np.where(cells.linked, design.pair_probability(1, 1, *unknowns), first * main)
+    chances = np.column_stack([both, first - both, main - both, 1 - first - main + both])
+    both, only_first, only_main, _ = 1.0 * rng.multinomial(n, np.clip(chances, 0, 1)).T
+    return {"yes": both + only_main, "sensitive": both + only_first, "both": both * cells.linked}
+
+
+def _yes_chance(cells: Any, prevalence: Array, unknown: Array | None = None) -> Array:
+    known = cells if unknown is None else cells.given(unknown)
+    return designs.blend(known.if_not, known.if_trait, prevalence)
