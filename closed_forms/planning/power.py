@@ -51,6 +51,10 @@ class BinomialTest:
 
         Power is a sawtooth in n, so runs of sizes are split until their bound clears the target.
         """
+        if self.null_rate + self.rate > 1 + 1e-9:
+            # The bounds are tight only on the count of the rarer answer.
+            noes = BinomialTest(1 - self.null_rate, 1 - self.rate, self.upper_tail, self.lower_tail)
+            return noes.sample_size(target)
         sizes = 2.0 ** np.arange(np.log2(MAX_SAMPLE) + 3)
         enough = next((n for n in sizes if self.power(n) >= target), np.inf)
         if enough > 2 * MAX_SAMPLE:

@@ -26,7 +26,11 @@ _SPREAD_SCALE = 0.25
 
 @dataclass(frozen=True)
 class UnknownCells(Cells):
-    """`ends` is each cell's P(yes) as (trait 0 or 1, unknown 0 or 1, cell)."""
+    """`ends` is each cell's P(yes) as (trait 0 or 1, unknown 0 or 1, cell).
+
+    The estimates need yes rates that are linear in prevalence and one other share. Cheating
+    detection has them only in one of its `cheating_forms`.
+    """
 
     ends: Array
 
@@ -47,7 +51,7 @@ class UnknownCells(Cells):
 
     @cached_property
     def linear(self) -> Linearised:
-        """Every design is linear in prevalence and one other share, so this is unbiased."""
+        """The unbiased estimate of prevalence, with weights that the answers do not affect."""
         return linearise(self, 0.5)
 
     def classical(self) -> Array:

@@ -18,6 +18,8 @@ from rarebayes.closed_forms.survey.influence import linearise_at_estimate
 
 # A measured design effect below the expected one is believed half-way at this much evidence.
 _EVIDENCE_NEEDED = 10
+# The trait's correlation within clusters that is expected until the clusters show a lower one.
+_USUAL_CORRELATION = 0.03
 
 
 @dataclass(frozen=True)
@@ -88,8 +90,8 @@ class _Answers:
         answers_each = self.linear.count.sum(axis=1) / self.linear.cells.n
         self.noise = np.sqrt(noise / answers_each[:, None])[cell[row]]
         # What a simple random sample at the same sampling fraction would have.
-        removable = 1 - _ratio(self.linear.average(noise), self.linear.average(whole), 1)
-        self.baseline = 1 - sample.fraction[:, None] * removable * (sample.cluster is None)
+        self.trait_share = 1 - _ratio(self.linear.average(noise), self.linear.average(whole), 1)
+        self.baseline = 1 - sample.fraction[:, None] * self.trait_share * (sample.cluster is None)
 
     def _total(self, values: Array) -> Array:
         return np.bincount(self.stratum, self.sample.people * values, len(self.total))
@@ -102,7 +104,8 @@ class _Answers:
         # A known share adds no error, but a stratum with one unit has nothing else to go by.
         counts = (sample.units[sample.stratum] < 2) | (not are_shares_known)
         scores = self.influence + gap[self.stratum] * counts[:, None]
-        variance = np.sum(covariance_roots(sample, scores, self.noise)[0] ** 2, axis=0)
+        parts = covariance_roots(sample, scores, self.noise)[0] ** 2
+        variance = parts.sum(axis=0)
         part = self.shares**2 / np.maximum(self.kish, 1)
         kish, part = 1 / part.sum(), part / part.sum()
         spread = part @ (self.linear.moment(2) + gap**2)
@@ -111,9 +114,14 @@ class _Answers:
         squares, fourths = (sample.people @ weight**power for power in (2, 4))
         kurtosis = _ratio(part @ self.linear.moment(4), spread**2, np.inf)
         evidence = np.minimum(freedom, squares**2 / fourths / np.maximum(kurtosis, 1))
-        inflation = _settle(measured, baseline, evidence).max() * _few_units(freedom, kish)
         extra_mates = sample.size_powers(2).sum() / squares - 1
-        correlation = np.maximum(measured - baseline, 0) / extra_mates if extra_mates > 1e-9 else 0
+        expected = baseline + _USUAL_CORRELATION * extra_mates * (part @ self.trait_share)
+        settled = _settle(measured, expected, evidence)
+        if sample.cluster is not None:
+            between = parts[: len(sample.copies)]
+            freedom = _lumpy_freedom(between, freedom, 1 - _ratio(baseline, measured, 1))
+        inflation = np.max(settled * _few_units(freedom, kish))
+        correlation = np.maximum(settled - baseline, 0) / extra_mates if extra_mates > 1e-9 else 0
         return float(variance[0]), float(inflation), np.asarray(correlation)
 
     def strata(self, correlation: Array) -> tuple[Array, Array]:
@@ -148,6 +156,15 @@ def _settle(measured: Array, expected: Array, evidence: Array) -> Array:
     """A rare trait that misses the heavy units by luck makes the variance look small."""
     trust = evidence / (evidence + _EVIDENCE_NEEDED)
     return np.maximum(measured, trust * measured + (1 - trust) * expected)
+
+
+def _lumpy_freedom(parts: Array, freedom: float, clustered_share: Array) -> Array:
+    """Return fewer degrees of freedom where a few clusters hold a rare trait, and the variance.
+
+    It is Satterthwaite's number, from the scatter of the clusters' parts of the variance.
+    """
+    scatter = _ratio(parts.var(axis=0), 2 * parts.mean(axis=0) ** 2, 1)
+    return freedom / np.maximum(scatter * np.maximum(clustered_share, 0), 1)
 
 
 def _few_units(freedom: Any, kish: Any) -> Array:

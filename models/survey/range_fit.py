@@ -229,7 +229,9 @@ class RangeFit(Printable):
         if unknown_of(self.design) == "cheaters":
             yield (
                 "Cheaters say no whatever is true of them. The least prevalence counts none of "
-                "them as carriers, and the most counts all. The groups are assumed to cheat alike."
+                "them as carriers, and the most counts all. The groups are assumed to cheat alike. "
+                "At each end their share of the class that they join has the prior "
+                f"{self._first.sensitivity_prior!r}."
             )
         elif isinstance(cells := self.survey.cells, UnknownCells) and cells.is_one_group:
             yield (

@@ -12,7 +12,7 @@ from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.numerics import distinct_rows
 from rarebayes.closed_forms.survey.cells import BinaryCells, Cells, OptionalCells
 from rarebayes.closed_forms.survey.covariance import Sample
-from rarebayes.closed_forms.survey.unknown import UnknownCells
+from rarebayes.closed_forms.survey.unknown import UnknownCells, cheating_forms
 from rarebayes.closed_forms.survey.weighting import Weighting, effective_cells
 from rarebayes.closed_forms.unknown_designs import unknown_of
 from rarebayes.models import columns
@@ -197,7 +197,8 @@ def _cells(
         [k[first] for k in keys],
     )
     if unknown_of(design):
-        return UnknownCells(*counts, np.reshape(keys, (2, 2, -1))), cell
+        cells = UnknownCells(*counts, np.reshape(keys, (2, 2, -1)))
+        return cheating_forms(cells)["least"] if unknown_of(design) == "cheaters" else cells, cell
     if sensitive is None:
         return BinaryCells(*counts, *keys), cell
     by_cell = designs.OptionalUnrelated(**dict(zip(design.parameters, keys, strict=False)))

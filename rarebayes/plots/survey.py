@@ -1,5 +1,6 @@
 """Plots of the two survey analyses."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.posterior import Posterior
 from rarebayes.models.survey.fit import SurveyFit
 from rarebayes.models.survey.poisson import PoissonFit
-from rarebayes.models.survey.prevalence import PrevalenceFit
+from rarebayes.models.survey.prevalence_fit import CAPTIONS, PrevalenceFit
 from rarebayes.models.survey.rows import POPULATION
 from rarebayes.plots import parts
 from rarebayes.plots.dispatch import plot, prior_posterior
@@ -23,18 +24,14 @@ from rarebayes.plots.style import BLUE, GREY, INK, RED
 
 __all__: list[str] = []
 
-_AXIS_LABELS = {
-    "prevalence": "Prevalence",
-    "sensitivity": "Sensitivity level",
-    "rate": "Rate (expected number of yeses)",
-}
+_AXIS_LABELS = CAPTIONS | {"rate": "Rate (expected number of yeses)"}
 
 
 @plot.register
 def _prevalence_forest(fit: PrevalenceFit, name: str | None = None, prob: float = 0.95) -> Figure:
     names = fit.variables if name is None else [name]
     tables = [fit.summary(name, prob=prob) for name in names]
-    order = _row_order(tables[0])
+    order = row_order(tables[0])
     figure, axes = parts.row_figure(tables[0].index[order], len(names))
     for ax, variable, table in zip(np.ravel(axes), names, tables, strict=True):
         _forest(ax, table.iloc[order], variable, prob)
@@ -47,7 +44,7 @@ def _prevalence_forest(fit: PrevalenceFit, name: str | None = None, prob: float 
 @plot.register
 def _poisson_forest(fit: PoissonFit, prob: float = 0.95) -> Figure:
     table = fit.summary(prob=prob)
-    table = table.iloc[_row_order(table)]
+    table = table.iloc[row_order(table)]
     figure, (rate, sensitivity, plug_in) = parts.row_figure(table.index, 3)
     _forest(rate, table, "rate", prob)
     levels = table.filter(like="sensitivity_").rename(columns=lambda name: name.split("_")[1])
@@ -58,16 +55,16 @@ def _poisson_forest(fit: PoissonFit, prob: float = 0.95) -> Figure:
         flagged = table["prevalence"][outside]
         plug_in.plot(flagged, rows[outside], "D", color=RED, label="outside [0, 1]")
     plug_in.set_xlabel("Plug-in prevalence (no interval)")
-    _as_percent(plug_in)
+    as_percent(plug_in)
     parts.legend(figure)
     return figure
 
 
-def _row_order(table: pd.DataFrame) -> Array:
+def row_order(table: pd.DataFrame, by: str = "mean") -> Array:
     """Keep the table's order while rows have labels; otherwise sort, with the population last."""
     if len(table) <= parts.MOST_LABELLED_ROWS:
         return np.arange(len(table))
-    return np.lexsort([table["mean"], table.index == POPULATION])
+    return np.lexsort([table[by], table.index == POPULATION])
 
 
 def _forest(ax: Axes, table: pd.DataFrame, name: str, prob: float) -> None:
@@ -84,7 +81,7 @@ def _forest(ax: Axes, table: pd.DataFrame, name: str, prob: float) -> None:
     if len(table) > parts.MOST_LABELLED_ROWS:
         ax.figure.axes[0].set_ylabel(f"{np.sum(~is_total):,} strata, in order of their means")
     if name != "rate":
-        _as_percent(ax)
+        as_percent(ax)
 
 
 def _classical(ax: Axes, values: pd.Series) -> None:
@@ -93,7 +90,7 @@ def _classical(ax: Axes, values: pd.Series) -> None:
     )
 
 
-def _as_percent(ax: Axes) -> None:
+def as_percent(ax: Axes) -> None:
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.locator_params(axis="x", nbins=5)
 
@@ -101,31 +98,38 @@ def _as_percent(ax: Axes) -> None:
 @prior_posterior.register
 def _survey_densities(fit: SurveyFit, name: str | None = None, strata: Any = None) -> Figure:
     """`strata` chooses the panels; by default they are the first twelve."""
-    name, labels = name or fit.variables[0], fit.survey.labels
+    name = name or fit.variables[0]
+
+    def panel(position: int) -> Any:
+        posterior = fit.posterior(name).take(position)
+        x = plotting_range(posterior, upper=np.inf if name == "rate" else 1)
+        return x, prior_densities(fit, name, position, x), [posterior.pdf(x)]
+
+    return strata_panels(fit.survey.labels, strata, panel, name)
+
+
+def strata_panels(labels: pd.Index, strata: Any, panel: Callable[[int], Any], name: str) -> Figure:
+    """Draw the densities that `panel` gives for the position of each chosen stratum."""
     chosen = list(labels[: parts.MOST_PANELS] if strata is None else np.ravel(strata))
-    posteriors, panels = fit.posterior(name), {}
     for label in chosen:
         checks.one_of("strata", label, labels, "a stratum of this fit")
-        position = labels.get_loc(label)
-        posterior = posteriors.take(position)
-        x = _plotting_range(posterior, upper=np.inf if name == "rate" else 1)
-        panels[label] = x, _prior_densities(fit, name, position, x), [posterior.pdf(x)]
+    panels = {label: panel(list(labels).index(label)) for label in chosen}
     figure = parts.density_panels(panels, _AXIS_LABELS[name])
     if strata is None and len(chosen) < len(labels):
         figure.suptitle(f"The first {len(chosen)} of {len(labels):,} strata")
     for ax in figure.axes if name != "rate" else ():
-        _as_percent(ax)
+        as_percent(ax)
     return figure
 
 
-def _plotting_range(posterior: Posterior, upper: float) -> Array:
+def plotting_range(posterior: Posterior, upper: float) -> Array:
     low, high = posterior.interval(0.999)
     margin = (high - low) / 4
     return np.linspace(max(low - margin, 0), min(high + margin, upper), 302)[1:-1]
 
 
-def _prior_densities(fit: Any, name: str, position: int, x: Array) -> list[Array]:
-    prior = fit.prior if name == "prevalence" else getattr(fit, f"{name}_prior")
+def prior_densities(fit: Any, name: str, position: int, x: Array) -> list[Array]:
+    prior = fit.prior_of(name) if isinstance(fit, PrevalenceFit) else getattr(fit, f"{name}_prior")
     own = {key: value[position] for key, value in prior.parameters.items() if np.ndim(value)}
     prior = prior.replace(**own)
     if name == "rate":

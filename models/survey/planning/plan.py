@@ -116,8 +116,8 @@ def plan(
     """Plan a survey of `n` people, or of as many as a `power` or a `margin` needs.
 
     With `sizes`, a mapping by stratum, the sample is also allocated, and `prevalence` may be such a
-    mapping; power is then that of a simple random sample at the overall prevalence. The other
-    arguments are as in `sample_size`.
+    mapping; power is then that of a simple random sample at the overall prevalence, and privacy
+    that of the stratum with the highest. The other arguments are as in `sample_size`.
     """
     test: dict[str, Any] = {
         "null": null,
@@ -128,7 +128,7 @@ def plan(
     test["random_seed"] = random_seed
     guesses = {"sensitivity": sensitivity, "unknown": unknown, "groups": groups}
     asked: dict[str, Any] = {"prevalence": _overall(prevalence, sizes), **guesses}
-    protection = privacy(design, prevalence=asked["prevalence"], unknown=unknown)
+    protection = privacy(design, prevalence=highest_prevalence(prevalence), unknown=unknown)
     if n is None:
         n = tests.sample_size(design, power=power, margin=margin, **asked | test)
     elif power is not None or margin is not None:
@@ -144,7 +144,17 @@ def plan(
     return Plan(design, float(asked["prevalence"]), n, chance, error, protection, *kept)
 
 
+def highest_prevalence(prevalence: Any) -> Any:
+    """Return the guess, or the highest of several, at which a yes is most incriminating."""
+    if not isinstance(prevalence, Mapping | pd.Series):
+        return prevalence
+    return checks.probability("prevalence", [value for _, value in prevalence.items()]).max(
+        initial=0
+    )
+
+
 def _overall(prevalence: Any, sizes: Any) -> Any:
+    """Return the size-weighted mean of a guess that may be given by stratum."""
     if not isinstance(prevalence, Mapping | pd.Series):
         return prevalence
     if not isinstance(sizes, Mapping | pd.Series) or set(sizes.keys()) != set(prevalence.keys()):

@@ -65,7 +65,7 @@ class Privacy(Printable):
     def notes(self) -> list[str]:
         found = ["Epsilon is for one answer; it adds up over questions about the same trait."]
         if np.isinf(self.epsilon):
-            found.append("Epsilon is infinite because some answer settles whether a person has it.")
+            found.append("Epsilon is infinite because some answer settles the trait.")
         if isinstance(self.design, designs.OptionalUnrelated):
             found.append(
                 "The figures are for people who find the question sensitive, and hold even if "

@@ -1,5 +1,6 @@
 """`rarebayes prevalence`: a randomized-response survey from a file."""
 
+import re
 from typing import Annotated, Any, Literal
 
 import typer
@@ -20,11 +21,23 @@ def command(
     strata: Annotated[Column, typer.Option(help="The column of strata.")] = None,
     sizes: Annotated[Column, typer.Option(help="The column of population sizes.")] = None,
     codes: options.Codes = None,
+    weights: Annotated[Column, typer.Option(help="The column of sampling weights.")] = None,
+    clusters: Annotated[Column, typer.Option(help="The column of sampled clusters.")] = None,
+    fpc: Annotated[
+        Column, typer.Option(help="The population's number of people or clusters, or its column.")
+    ] = None,
+    noncompliance: Annotated[
+        str | None, typer.Option(help="The range of the share who ignore the instructions: 0,0.1.")
+    ] = None,
+    noncompliant_yes: Annotated[
+        str | None, typer.Option(help="Their rate of yeses, or its range; by default any.")
+    ] = None,
     model: Annotated[
         Literal["joint", "poisson"], typer.Option(help="'poisson' is the paper's model.")
     ] = "joint",
     prior: Annotated[str | None, typer.Option(help="Such as 'Beta(alpha=1, beta=20)'.")] = None,
     sensitivity_prior: Annotated[str | None, typer.Option(help="Written as --prior is.")] = None,
+    unknown_prior: Annotated[str | None, typer.Option(help="Written as --prior is.")] = None,
     pooling: Annotated[str | None, typer.Option(help="'partial' (the default) or 'none'.")] = None,
     spread: Annotated[float | None, typer.Option(help="The prior scale between strata.")] = None,
     rate_prior: Annotated[
@@ -53,6 +66,13 @@ def command(
             "prior": parse_record("--prior", prior, rb.priors),
             "pooling": pooling,
             "spread": spread,
+            "weights": weights,
+            "clusters": clusters,
+            "fpc": _number_or_column("--fpc", fpc),
+            "noncompliance": noncompliance and parse_value("--noncompliance", noncompliance),
+            "noncompliant_yes": noncompliant_yes
+            and parse_value("--noncompliant-yes", noncompliant_yes),
+            "unknown_prior": parse_record("--unknown-prior", unknown_prior, rb.priors),
         },
         "poisson": {
             "rate_prior": parse_record("--rate-prior", rate_prior, rb.priors),
@@ -62,9 +82,9 @@ def command(
     chosen = _for_model(model, by_model)
     table = rb.read_table(
         file,
-        named_columns(*shared.values(), chosen.get("replicates")),
+        named_columns(*shared.values(), weights, *map(chosen.get, ("replicates", "fpc"))),
         answers=named_columns(answer, sensitive),
-        labels=named_columns(strata),
+        labels=named_columns(strata, clusters),
         sheet=sheet,
         encoding=encoding,
     )
@@ -79,7 +99,8 @@ def command(
 
 
 def _number_or_column(option: str, text: str | None) -> Any:
-    return parse_value(option, text) if text and (text.isdecimal() or text[0] == "{") else text
+    is_value = text and (text[0] == "{" or re.fullmatch(r"[\d.][\d./e-]*", text))
+    return parse_value(option, text) if text and is_value else text
 
 
 def _for_model(model: str, by_model: dict[str, dict[str, Any]]) -> dict[str, Any]:

@@ -1,0 +1,222 @@
+"""The result of `rb.outcome_regression`."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from rarebayes.closed_forms import checks
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.numerics import blocks
+from rarebayes.closed_forms.regression.links import LOGIT
+from rarebayes.models import columns
+from rarebayes.models.display import Printable
+from rarebayes.models.survey.outcome.problem import OutcomeProblem
+from rarebayes.models.survey.outcome.survey import OutcomeSurvey
+from rarebayes.models.survey.regression.draws import Draws, describe
+from rarebayes.models.survey.regression.notes import method_note
+
+if TYPE_CHECKING:
+    import pymc as pm
+    import xarray as xr
+
+_VALUES_AT_ONCE = 200_000
+_PRIOR_SHARE = 0.4
+# The mean absolute cube of standardised residuals is 1.6 if they are normal.
+_LONG_TAILS = 3.0
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class OutcomeFit(Printable):
+    """The joint posterior of the outcome's coefficients and the trait's."""
+
+    problem: OutcomeProblem
+    draws: Draws
+    asked: Mapping[str, Any]
+    seed: int
+
+    @property
+    def survey(self) -> OutcomeSurvey:
+        return self.problem.survey
+
+    @property
+    def method(self) -> str:
+        """The method that made the draws: "importance" or "nuts"."""
+        return self.diagnostics["method"]
+
+    @property
+    def diagnostics(self) -> Mapping[str, Any]:
+        """The draws and their effective size, with Pareto k or with R-hat and divergences."""
+        return self.draws.diagnostics
+
+    @property
+    def n(self) -> int:
+        """The number of people whose answers were used."""
+        return len(self.survey.yes)
+
+    @property
+    def n_missing(self) -> int:
+        """The number of rows that were left out."""
+        return int((~self.survey.frame.used).sum())
+
+    def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
+        """Return the outcome's coefficients, any sds, and then the trait's coefficients."""
+        labels = self.problem.labels
+        table = describe(self.draws.stacked(labels).T, prob, self.draws.weights)
+        rows = [row for names in labels.values() for row in names]
+        return table.set_axis(pd.Index(rows, name="coefficient"))
+
+    def effect(self, *, prob: float = 0.95) -> pd.DataFrame:
+        """Return the mean outcome if all respondents lacked the trait, if all had it, and the gap.
+
+        The other predictors keep their values. The last row is the trait's mean prevalence.
+        """
+        rows = ["without the trait", "with the trait", "difference", "prevalence"]
+        return describe(self._averages, prob).set_axis(rows)
+
+    def predict(self, data: Any, *, prob: float = 0.95) -> pd.DataFrame:
+        """Return the mean outcome of new rows, whose answer column holds the trait itself."""
+        table, name = columns.as_table(data), self.survey.answer
+        coded = table.assign(**{name: columns.answers(table, "answer", name)})
+        matrix = self.survey.frame.encoder.encode(coded).matrix
+        parts = _means(matrix, self._equal["coefficients"], self.survey.is_binary)
+        return pd.concat([describe(part, prob) for part in parts]).set_axis(table.index)
+
+    @cached_property
+    def _equal(self) -> dict[str, Array]:
+        """Equally weighted draws, no more than their effective number."""
+        draws = self.draws
+        if draws.tree is not None:
+            return draws.variables
+        size = int(min(draws.weights.ess, 4000)) // 4 * 4
+        chosen = draws.weights.resample(size, np.random.default_rng(self.seed))
+        return {name: values[chosen] for name, values in draws.variables.items()}
+
+    @cached_property
+    def _averages(self) -> Array:
+        survey, drawn = self.survey, self._equal
+        without, having = (
+            _average(matrix, drawn["coefficients"], survey.is_binary) for matrix in survey.matrices
+        )
+        prevalence = _average(survey.trait.rows.matrix, drawn["trait_coefficients"], True)
+        return np.array([without, having, having - without, prevalence])
+
+    @cached_property
+    def model(self) -> "pm.Model":
+        """The same analysis as a PyMC model."""
+        from rarebayes.models.survey.outcome.model import outcome_model
+
+        return outcome_model(self.problem)
+
+    def sample(self, **settings: Any) -> "xr.DataTree":
+        """Draw from `model` by NUTS, with the settings of any other fit."""
+        from rarebayes.models.survey.outcome.model import sampler
+
+        return sampler(self.problem).run(**{"random_seed": self.seed} | settings)
+
+    @cached_property
+    def idata(self) -> "xr.DataTree":
+        """The draws for ArviZ. Weighted draws are resampled, to at most their effective number."""
+        import xarray as xr
+
+        from rarebayes.models.draws import CHAINS, as_dataset
+
+        if self.draws.tree is not None:
+            return self.draws.tree.copy(deep=True)
+        chained = {k: v.reshape(CHAINS, -1, *v.shape[1:]).copy() for k, v in self._equal.items()}
+        posterior = as_dataset(chained, self.problem.dims, self.problem.coords)
+        return xr.DataTree.from_dict({"posterior": posterior.assign_attrs(self.diagnostics)})
+
+    @property
+    def title(self) -> str:
+        kind = "Logistic" if self.survey.is_binary else "Linear"
+        return (
+            f"{kind} regression {self.asked['formula']}, where {self.survey.answer} stands for the "
+            f"hidden trait, from {self.n:,} answers under {self.survey.design!r}"
+        )
+
+    @property
+    def finding(self) -> str:
+        gap = self.effect().loc["difference", ["mean", "lower", "upper"]]
+        mean, lower, upper = (f"{end:.3g}" for end in gap * (100 if self.survey.is_binary else 1))
+        outcome = self.survey.frame.encoder.formula.response
+        what = "percentage points in the chance" if self.survey.is_binary else "in the mean"
+        return (
+            f"With the other predictors held fixed, the trait goes with a difference of {mean} "
+            f"{what} of {outcome} (95% interval {lower} to {upper})."
+        )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.asked)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {
+            "Coefficients: posterior mean, sd and 95% interval": self.summary(),
+            "Mean outcome over the respondents, and mean prevalence": self.effect(),
+        }
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """The notes that the fit also raised as warnings."""
+        return self.survey.contradictions()
+
+    @property
+    def prior_moments(self) -> pd.DataFrame:
+        """The mean and sd of each coefficient's normal prior."""
+        prior, labels = self.problem.raw_prior, self.problem.labels
+        rows = labels["trait_coefficients"] + labels["coefficients"]
+        return pd.DataFrame({"mean": prior.mean, "sd": prior.sd})[: len(rows)].set_axis(rows)
+
+    @property
+    def notes(self) -> list[str]:
+        found = [*self.warnings, *self.survey.frame.notes, *self._assumptions()]
+        return [*found, method_note(self.diagnostics)]
+
+    def _assumptions(self) -> Iterator[str]:
+        prior_sd = self.prior_moments["sd"]
+        weak = prior_sd.index[self.summary()["sd"][prior_sd.index] > _PRIOR_SHARE * prior_sd]
+        if len(weak):
+            yield f"The data say little about {checks.listing(weak)}, so the prior matters there."
+        yield (
+            "Given the trait and the predictors, the answer is assumed to be unrelated to the "
+            "outcome. That fails if people who ignore the instructions differ in the outcome."
+        )
+        if not self.survey.is_binary and self.problem.errors == "any":
+            yield (
+                "The outcome need not be normal. Its sd is that among people who gave each answer, "
+                "and is assumed not to depend on the predictors."
+            )
+        if (
+            not self.survey.is_binary
+            and np.abs(self.problem.likelihood.outcome**3).mean() > _LONG_TAILS
+        ):
+            yield (
+                "The outcome has long tails. For a rare trait a few outliers can then make the "
+                "intervals somewhat too narrow; a log or a square root of the outcome avoids that."
+            )
+        unit = "logits" if self.survey.is_binary else "sds of the outcome"
+        usual = "Normal(0, 2.5) {} on standardised coefficients"
+        yield (
+            f"Priors: {self.asked.get('prior', usual.format(unit))} for the outcome, and "
+            f"{self.asked.get('trait_prior', usual.format('logits'))} for the trait."
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "model"}
+
+
+def _means(matrix: Array, coefficients: Array, is_logit: bool) -> Iterator[Array]:
+    """Yield the means of blocks of rows, as (row, draw)."""
+    for rows in blocks(len(matrix), _VALUES_AT_ONCE / len(coefficients)):
+        linear = matrix[rows] @ coefficients.T
+        yield LOGIT.prevalence(linear) if is_logit else linear
+
+
+def _average(matrix: Array, coefficients: Array, is_logit: bool) -> Array:
+    if not is_logit:
+        return coefficients @ matrix.mean(axis=0)
+    return sum(part.sum(axis=0) for part in _means(matrix, coefficients, True)) / len(matrix)

@@ -1,0 +1,63 @@
+"""`rarebayes plan`: the size, power and privacy of a survey that has not been run."""
+
+from typing import Annotated, Any
+
+import typer
+
+import rarebayes as rb
+from rarebayes.cli import options
+from rarebayes.cli.parsing import parse_record, parse_value
+
+Text = str | None
+
+
+def command(
+    prevalence: Annotated[
+        str, typer.Option(help="A guess such as 0.05, or by stratum: '{city: 0.1, rural: 0.02}'.")
+    ],
+    design: Annotated[Text, typer.Option(help="Such as 'ForcedResponse(yes=1/6, no=1/6)'.")] = None,
+    epsilon: Annotated[Text, typer.Option(help="Choose the best design for this epsilon.")] = None,
+    trait_if_yes: Annotated[
+        Text, typer.Option(help="Choose the best design for this limit on P(trait | yes).")
+    ] = None,
+    n: Annotated[int | None, typer.Option(help="The sample size, if it is fixed.")] = None,
+    power: Annotated[Text, typer.Option(help="The power to reach; 0.8 by default.")] = None,
+    margin: Annotated[Text, typer.Option(help="Or the margin of error to reach.")] = None,
+    null: Annotated[str, typer.Option(help="The prevalence to test against.")] = "0",
+    alpha: Annotated[str, typer.Option(help="The level of the test.")] = "0.05",
+    alternative: Annotated[str, typer.Option(help="'greater', 'less' or 'two-sided'.")] = "greater",
+    method: Annotated[str, typer.Option(help="'auto', 'exact' or 'normal'.")] = "auto",
+    sizes: Annotated[
+        Text, typer.Option(help="Allocate to strata of these sizes: '{city: 9000, rural: 4000}'.")
+    ] = None,
+    sensitivity: Annotated[Text, typer.Option(help="A guess at the sensitivity level.")] = None,
+    unknown: Annotated[Text, typer.Option(help="A guess at the design's unknown.")] = None,
+    groups: Annotated[Text, typer.Option(help="The shares of the groups of a ByGroup.")] = None,
+    seed: Annotated[int, typer.Option(min=0, help="The seed, where power is simulated.")] = 0,
+    output: options.Output = None,
+    report: options.Report = None,
+) -> None:
+    """Plan a survey: its size or power, its privacy, and its allocation to strata."""
+    from rarebayes.models.survey.planning.plan import highest_prevalence
+
+    outputs = options.Outputs(None, output, report)
+    limits = _parsed(epsilon=epsilon, trait_if_yes=trait_if_yes)
+    if (design is None) != bool(limits):
+        raise ValueError("Pass either --design, or a privacy limit: --epsilon or --trait-if-yes.")
+    asked = _parsed(prevalence=prevalence, power=power, margin=margin, null=null, alpha=alpha)
+    asked |= _parsed(sizes=sizes, sensitivity=sensitivity, unknown=unknown, groups=groups)
+    if limits:
+        highest = highest_prevalence(asked["prevalence"])
+        chosen = rb.planning.best_design(**limits, prevalence=highest)
+    else:
+        chosen = parse_record("--design", design, rb.designs)
+    asked |= {"n": n, "alternative": alternative, "method": method, "random_seed": seed}
+    outputs.deliver(rb.planning.plan(chosen, **asked))
+
+
+def _parsed(**texts: str | None) -> dict[str, Any]:
+    return {
+        name: parse_value(f"--{name.replace('_', '-')}", text)
+        for name, text in texts.items()
+        if text is not None
+    }
