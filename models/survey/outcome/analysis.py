@@ -10,7 +10,7 @@ from rarebayes.closed_forms.checks import AccuracyError, Seed
 from rarebayes.closed_forms.records import FrozenMapping
 from rarebayes.models.display import AnalysisWarning
 from rarebayes.models.survey.outcome.fit import OutcomeFit
-from rarebayes.models.survey.outcome.problem import OutcomeProblem
+from rarebayes.models.survey.outcome.problem import OutcomeProblem, outcome_prior
 from rarebayes.models.survey.outcome.survey import read_outcome_survey
 from rarebayes.models.survey.regression.analysis import checked_size
 from rarebayes.models.survey.regression.draws import Draws, either_method
@@ -69,14 +69,14 @@ def outcome_regression(
     if survey.is_binary and errors != "any":
         raise ValueError(f"errors={errors!r} has no use with a binary outcome. Leave it out.")
     given = {"prior": prior, "trait_prior": trait_prior, "unknown_prior": unknown_prior}
-    problem = OutcomeProblem.of(survey, errors, **given)
+    problem = OutcomeProblem.of(survey, errors, outcome_prior(survey, errors, **given))
     if errors == "normal":
         _require_normal(problem)
     asked = {"formula": formula, "answer": answer, "design": design, "trait": trait, **given}
     asked |= {"family": "binomial" if survey.is_binary else "gaussian", "method": method}
     asked |= {"errors": None if survey.is_binary else errors, "codes": codes, "draws": draws}
     settings = {name: value for name, value in asked.items() if value is not None}
-    found = _draw(problem, method, size, rng)
+    found = outcome_draws(problem, method, size, rng)
     kept = FrozenMapping(settings | {"random_seed": random_seed})
     fit = OutcomeFit(problem, found, kept, int(rng.integers(2**62)))
     for message in fit.warnings:
@@ -93,7 +93,7 @@ def _require_normal(problem: OutcomeProblem) -> None:
         )
 
 
-def _draw(
+def outcome_draws(
     problem: OutcomeProblem, method: str, size: int | None, rng: np.random.Generator
 ) -> Draws:
     def by_importance() -> Draws:

@@ -167,7 +167,7 @@ class OutcomeFit(Printable):
     @property
     def prior_moments(self) -> pd.DataFrame:
         """The mean and sd of each coefficient's normal prior."""
-        prior, labels = self.problem.raw_prior, self.problem.labels
+        prior, labels = self.problem.prior.coefficients, self.problem.labels
         rows = labels["trait_coefficients"] + labels["coefficients"]
         return pd.DataFrame({"mean": prior.mean, "sd": prior.sd})[: len(rows)].set_axis(rows)
 

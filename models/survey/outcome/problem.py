@@ -27,12 +27,12 @@ class OutcomeProblem:
     """The raw parameters are `shift` + `basis` @ θ.
 
     In order, they are the trait's coefficients, the outcome's, any log sds and any unknown's logit.
-    `raw_prior` is the normal prior of all but the last.
+    `prior` is on them, and `target` on θ.
     """
 
     survey: OutcomeSurvey
     errors: str
-    raw_prior: Gaussian
+    prior: JointPrior
     shift: Array
     basis: Array
     likelihood: OutcomeLikelihood
@@ -40,31 +40,23 @@ class OutcomeProblem:
     mode: Mode
 
     @classmethod
-    def of(
-        cls, survey: OutcomeSurvey, errors: str, prior: Any, trait_prior: Any, unknown_prior: Any
-    ) -> "OutcomeProblem":
-        has_unknown = unknown_of(survey.design) is not None
-        if unknown_prior is not None and not has_unknown:
-            raise ValueError(f"unknown_prior={unknown_prior!r} needs a design with an unknown.")
-        start, unit = _fit_without_trait(survey)
-        sds = 0 if survey.is_binary else 1 if errors == "normal" else 2
+    def of(cls, survey: OutcomeSurvey, errors: str, prior: JointPrior) -> "OutcomeProblem":
+        (start, unit), sds, raw = (
+            _fit_without_trait(survey),
+            _sds(survey, errors),
+            prior.coefficients,
+        )
         roots = [np.linalg.inv(frame.triangle) for frame in (survey.trait, survey.frame)]
         shift = np.concatenate([np.zeros(len(roots[0])), start, np.full(sds, np.log(unit))])
         basis = linalg.block_diag(roots[0], unit * roots[1], np.eye(sds))
-        raw = Gaussian.joined(
-            gaussian_prior("trait_prior", trait_prior, survey.trait, 0 * survey.yes + 1, LOGIT),
-            _outcome_prior(survey, prior),
-            Gaussian(np.eye(sds), np.full(sds, np.log(unit))),
-        )
         moved = Gaussian(raw.whitener @ basis, raw.center - raw.whitener @ shift)
         outcome = (survey.outcome - survey.matrices[0] @ start) / unit
-        likelihood = _likelihood(survey, outcome, roots, sds, has_unknown)
-        joint = JointPrior(moved, beta_prior(unknown_prior) if has_unknown else None)
-        target = Target(likelihood, joint)  # type: ignore[arg-type]
+        likelihood = _likelihood(survey, outcome, roots, sds, prior.unknown is not None)
+        target = Target(likelihood, JointPrior(moved, prior.unknown))  # type: ignore[arg-type]
         gaps = (0.0, -3.0, 3.0) if errors == "normal" else (0.0,)
         modes = [climb(target, _start(likelihood, gap)) for gap in gaps]
         mode = max(modes, key=lambda found: found.value)
-        return cls(survey, errors, raw, shift, basis, likelihood, target, mode)
+        return cls(survey, errors, prior, shift, basis, likelihood, target, mode)
 
     @property
     def labels(self) -> dict[str, list[str]]:
@@ -99,6 +91,26 @@ class OutcomeProblem:
         return found | {unknown: special.expit(points[:, -1])} if unknown else found
 
 
+def outcome_prior(
+    survey: OutcomeSurvey, errors: str, prior: Any, trait_prior: Any, unknown_prior: Any
+) -> JointPrior:
+    """Join the priors given, or the defaults. A log sd is within about 1 of the residuals'."""
+    has_unknown, sds = unknown_of(survey.design) is not None, _sds(survey, errors)
+    if unknown_prior is not None and not has_unknown:
+        raise ValueError(f"unknown_prior={unknown_prior!r} needs a design with an unknown.")
+    log_sd = np.log(_fit_without_trait(survey)[1])
+    normal = Gaussian.joined(
+        gaussian_prior("trait_prior", trait_prior, survey.trait, np.ones(len(survey.yes)), LOGIT),
+        _coefficients_prior(survey, prior),
+        Gaussian(np.eye(sds), np.full(sds, log_sd)),
+    )
+    return JointPrior(normal, beta_prior(unknown_prior) if has_unknown else None)
+
+
+def _sds(survey: OutcomeSurvey, errors: str) -> int:
+    return 0 if survey.is_binary else 1 if errors == "normal" else 2
+
+
 def _start(likelihood: OutcomeLikelihood, gap: float) -> Array:
     """Start with a rare trait that shifts the outcome by `gap` sds: a tail can be a second mode."""
     start, (trait, _, having) = np.zeros(likelihood.size), likelihood.matrices[:3]
@@ -124,7 +136,7 @@ def _fit_without_trait(survey: OutcomeSurvey) -> tuple[Array, float]:
     return start, unit
 
 
-def _outcome_prior(survey: OutcomeSurvey, prior: Any) -> Gaussian:
+def _coefficients_prior(survey: OutcomeSurvey, prior: Any) -> Gaussian:
     link: Link = LOGIT
     if not survey.is_binary:
         link = Link()

@@ -162,7 +162,7 @@ def test_a_stratum_with_one_group_is_named():
 
 
 def test_a_prior_for_an_absent_unknown_is_refused():
-    with pytest.raises(ValueError, match="unknown_prior.*has no use"):
+    with pytest.raises(ValueError, match=r"unknown_prior.*has no use"):
         rb.prevalence({"yes": [1, 0]}, design=FORCED, unknown_prior=UNIFORM)
 
 

@@ -1,0 +1,110 @@
+"""The study of `rb.outcome_regression`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from rarebayes.closed_forms import checks
+from rarebayes.closed_forms.checks import AccuracyError, Array
+from rarebayes.closed_forms.designs import blend
+from rarebayes.closed_forms.regression.prior import Gaussian
+from rarebayes.closed_forms.unknown_designs import unknown_of
+from rarebayes.models.survey.outcome.analysis import outcome_draws
+from rarebayes.models.survey.outcome.fit import OutcomeFit
+from rarebayes.models.survey.outcome.problem import OutcomeProblem
+from rarebayes.validation.studies.sampled import Sampled, sampled
+from rarebayes.validation.studies.study import (
+    NUTS_SETTINGS,
+    Found,
+    Study,
+    Values,
+    filled_truth,
+    refuse_prior,
+    study_of,
+)
+
+_DRAWS = 2000
+# A prior this many times wider stands in for none, and keeps a runaway maximum finite.
+_FLAT = 1000
+
+
+@study_of.register
+def _outcome_study(subject: OutcomeFit, prior: Any = None) -> Study:
+    refuse_prior(prior)
+    return OutcomeStudy(subject)
+
+
+class OutcomeStudy(Study):
+    """The classical estimate is the maximum of the likelihood."""
+
+    methods = ("auto", "nuts")
+
+    def __init__(self, fit: OutcomeFit) -> None:
+        self._problem, self.labels = fit.problem, fit.problem.labels
+        self._unknown = unknown_of(fit.survey.design)
+        self._means = {
+            name: fit.draws.weights.mean(fit.draws.variables[name]) for name in self.labels
+        }
+        if not fit.survey.is_binary:
+            self.notes = ("The prior keeps the scale of the fit's outcome, and errors are normal.",)
+
+    def draw_truth(self, rng: np.random.Generator) -> Values:
+        normal, unknown = self._problem.prior.coefficients, self._problem.prior.unknown
+        truth = self._problem.named(normal.mean + normal.root @ rng.standard_normal(normal.size))
+        if unknown is not None:
+            truth[str(self._unknown)] = np.array(rng.beta(unknown.alpha, unknown.beta))
+        return truth
+
+    def fixed_truth(self, given: Mapping[str, Any]) -> Values:
+        def rule(name: str, value: Any) -> Array:
+            rules = {
+                "truth['sigma']": checks.positive,
+                f"truth[{self._unknown!r}]": checks.probability,
+            }
+            return rules.get(name, checks.finite)(name, value)
+
+        return filled_truth(given, self._means, rule)
+
+    def simulate(self, truth: Values, rng: np.random.Generator) -> Any:
+        survey, ends = self._problem.survey, self._problem.survey.yes_ends
+        prevalence = special.expit(survey.trait.rows.matrix @ truth["trait_coefficients"])
+        rates = blend(ends[:, 0], ends[:, 1], truth.get(str(self._unknown), 0.0))
+        trait = 1.0 * rng.binomial(1, prevalence)
+        yes = rng.binomial(1, blend(rates[0], rates[1], trait))
+        without, having = (matrix @ truth["coefficients"] for matrix in survey.matrices)
+        if survey.is_binary:
+            outcome = 1.0 * rng.binomial(1, special.expit(blend(without, having, trait)))
+        elif self._problem.errors == "normal":
+            outcome = rng.normal(blend(without, having, trait), truth["sigma"])
+        else:
+            chance = np.where(yes, rates, 1 - rates)
+            suspicion = prevalence * chance[1] / blend(chance[0], chance[1], prevalence)
+            outcome = rng.normal(blend(without, having, suspicion), truth["sigma"][yes])
+        return {"yes": 1.0 * yes, "outcome": outcome}
+
+    def _with(self, data: Any, widening: float = 1.0) -> OutcomeProblem:
+        problem, normal = self._problem, self._problem.prior.coefficients
+        wider = Gaussian(normal.whitener / widening, normal.center / widening)
+        prior = replace(problem.prior, coefficients=wider)
+        return OutcomeProblem.of(replace(problem.survey, **data), problem.errors, prior)
+
+    def refit(self, data: Any, method: str, rng: np.random.Generator) -> Found:
+        problem = self._with(data)
+        if method == "nuts":
+            from rarebayes.models.survey.outcome.model import sampler
+
+            return sampled(sampler(problem).run(**NUTS_SETTINGS, random_seed=rng), self.labels)
+        draws = outcome_draws(problem, method, _DRAWS, rng)
+        chosen = draws.weights.resample(_DRAWS, rng)
+        return {name: Sampled(draws.variables[name][chosen]) for name in self.labels}
+
+    def classical(self, data: Any) -> Values:
+        try:
+            problem = self._with(data, _FLAT)
+        except AccuracyError:
+            return {}
+        found = problem.variables(problem.mode.point[None])
+        return {name: values[0] for name, values in found.items() if name != self._unknown}
