@@ -1,5 +1,6 @@
 """Pieces that the distributions share."""
 
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,8 @@ from pymc.distributions.shape_utils import implicit_size_from_params, rv_size_is
 from pymc.pytensorf import normalize_rng_param
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.basic import infer_static_shape
+from pytensor.tensor.random.type import random_generator_type
 from pytensor.tensor.random.utils import normalize_size_param
 
 from rarebayes.custom_dists.arguments import as_float, guard, is_count
@@ -26,13 +29,23 @@ class NativeRV(SymbolicRandomVariable):
     def rv_op(cls: type[Self], *params: Any, size: Any = None, rng: Any = None) -> TensorVariable:
         params = tuple(map(as_float, params))
         rng, size = normalize_rng_param(rng), normalize_size_param(size)
-        # Stand-ins keep the inputs distinct when one tensor is passed for two parameters.
-        inner = [param.type() for param in params]
-        shape = size
-        if rv_size_is_none(size):
-            shape = implicit_size_from_params(*inner, ndims_params=cls.ndims_params)
-        outputs = cls.draw(rng, shape, *inner)
-        return cls(inputs=[rng, size, *inner], outputs=list(outputs))(rng, size, *params)
+        known = None if rv_size_is_none(size) else infer_static_shape(size)[1]
+        return _op(cls, size.type, known, *(param.type for param in params))(rng, size, *params)
+
+
+@lru_cache(maxsize=256)
+def _op(kind: type[NativeRV], size_type: Any, known: Any, *param_types: Any) -> NativeRV:
+    """Build the draw on stand-ins, once for each set of types: that is most of a model's cost.
+
+    `known` has each length of the size that is a constant, and None for the others.
+    """
+    rng, size, params = random_generator_type(), size_type(), [each() for each in param_types]
+    if known is None:
+        shape = implicit_size_from_params(*params, ndims_params=kind.ndims_params)
+    else:
+        lengths = [size[axis] if length is None else length for axis, length in enumerate(known)]
+        shape = pt.as_tensor(lengths, dtype="int64", ndim=1)
+    return kind(inputs=[rng, size, *params], outputs=list(kind.draw(rng, shape, *params)))
 
 
 def filled(value: TensorVariable, size: Any) -> TensorVariable:

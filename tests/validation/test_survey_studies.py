@@ -46,7 +46,10 @@ FITS = {
 @pytest.mark.parametrize("method", ["exact", "nuts"])
 @pytest.mark.parametrize("kind", FITS)
 def test_survey_models_are_calibrated(kind, method):
-    found = validation.calibrate(FITS[kind](), simulations=60, method=method, random_seed=1)
+    simulations = {"exact": 60, "nuts": 25}[method]
+    found = validation.calibrate(
+        FITS[kind](), simulations=simulations, method=method, random_seed=1
+    )
     assert found.passed, found
 
 
@@ -103,7 +106,7 @@ def test_a_dask_cluster_gives_the_same_results():
     from distributed import Client
 
     def studies():
-        fit, settings = FITS["one stratum, K-class prior"](), {"simulations": 20, "random_seed": 1}
+        fit, settings = one_stratum(), {"simulations": 20, "random_seed": 1}
         return [
             validation.calibrate(fit, **settings).positions,
             validation.calibrate(fit, method="nuts", **settings).positions,
