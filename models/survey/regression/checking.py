@@ -144,7 +144,7 @@ def _as_elpd(index: pd.Index, elpd: Array, p: float, k: Array, limit: float, dra
     rows = {"row": index.to_numpy()}
     return utils.ELPDDataLOO(
         elpd=float(elpd.sum()),
-        se=float(np.sqrt(len(elpd) * elpd.var())),
+        se=float(np.sqrt(len(elpd) * elpd.var(ddof=int(len(elpd) > 1)))),
         p=float(p),
         n_samples=draws,
         n_data_points=len(elpd),

@@ -21,6 +21,9 @@ LEAST_ESS = 1000
 # The draws taken by default are as many as this many terms of the likelihood allow.
 _WORK, _FEWEST, _MOST = 4e7, 2000, 16_000
 _CHECKED_DRAWS = 40
+# At the noise floor a posterior has long arms. A proposal that fits worse than this misses some,
+# and gives intervals that are too short even where Pareto k passes.
+_LEAST_EFFICIENCY = 0.45
 
 
 def importance_draws(problem: Problem, size: int | None, rng: np.random.Generator) -> Draws:
@@ -67,15 +70,21 @@ def checked_sample(
     size = size or int(np.clip(_WORK / target.likelihood.cost, _FEWEST, _MOST))
     guards = [target.prior.as_proposal()]
     sample = importance_sample(density, mode, size, rng, guards)
-    if sample.weights.ess > size / 20 and not sample.weights.passes(LEAST_ESS):
-        size = int(max(size, 1.5 * LEAST_ESS * size / sample.weights.ess))
+    size = len(sample.points)
+    ess = sample.weights.ess
+    if ess > _LEAST_EFFICIENCY * size / 2 and not _passes(sample):
+        size = int(max(size, 1.5 * LEAST_ESS * size / ess))
         sample = draw(density, widened(sample, guards), size, rng)
-    if not sample.weights.passes(max(LEAST_ESS, size / 20)):
+    if not _passes(sample):
         raise AccuracyError(
             f"its {size:,} draws had Pareto k = {sample.weights.pareto_k:.2f} and an effective "
             f"sample size of {np.nan_to_num(sample.weights.ess):,.0f}"
         )
     return sample
+
+
+def _passes(sample: Sample) -> bool:
+    return bool(sample.weights.passes(max(LEAST_ESS, _LEAST_EFFICIENCY * len(sample.points))))
 
 
 def weighted_draws(

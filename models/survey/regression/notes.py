@@ -13,7 +13,7 @@ from rarebayes.closed_forms.regression.prior import DEFAULT_SCALE
 from rarebayes.closed_forms.survey.cells import BinaryCells, Cells, OptionalCells
 from rarebayes.models.display import percent
 from rarebayes.models.survey.notes import contradictions
-from rarebayes.models.survey.regression.draws import Draws
+from rarebayes.models.survey.regression.draws import Draws, describe
 from rarebayes.models.survey.regression.problem import Problem
 from rarebayes.models.survey.regression.survey import Survey
 from rarebayes.models.survey.rows import POPULATION
@@ -110,19 +110,26 @@ def data_notes(problem: Problem, draws: Draws) -> Iterator[str]:
             f"There are {rate:.2g} yeses for each unit of exposure. If that unit is one answer, a "
             "yes is not rare, and family='binomial' gives narrower intervals that still hold."
         )
-    sd = np.sqrt(draws.weights.mean(np.square(_centred(draws))))
-    weak = sd > _PRIOR_SHARE * problem.prior.coefficients.sd[: len(sd)]
-    if weak.any():
-        yield (
-            f"The data say little about {checks.listing(np.array(survey.names)[weak])}, so the "
-            "prior matters there. fit.bounds(prior_set) shows how much."
-        )
+    yield from _prior_influence(problem, draws)
     if problem.design_effect is not None:
         yield f"The sampling design multiplies the variances by about {problem.design_effect:.2g}."
 
 
-def _centred(draws: Draws) -> Any:
-    return draws.variables["coefficients"] - draws.weights.mean(draws.variables["coefficients"])
+def _prior_influence(problem: Problem, draws: Draws) -> Iterator[str]:
+    names = np.array(problem.survey.names)
+    table = describe(draws.variables["coefficients"].T, 0.95, draws.weights)
+    weak = table["sd"] > _PRIOR_SHARE * problem.prior.coefficients.sd[: len(names)]
+    if weak.any():
+        yield (
+            f"The data say little about {checks.listing(names[weak])}, so the prior matters "
+            "there. fit.bounds(prior_set) shows how much."
+        )
+    if (far := table["sd"] > (table["upper"] - table["lower"]) / 2).any():
+        yield (
+            f"The mean and sd of {checks.listing(names[far])} rest on a thin, distant tail. The "
+            "likelihood of a randomized answer never reaches 0, so a very wide prior keeps some "
+            "mass at absurd values. Report the interval, or use the default prior."
+        )
 
 
 def model_notes(survey: Survey, asked: Mapping[str, Any]) -> Iterator[str]:

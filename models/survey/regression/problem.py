@@ -40,7 +40,21 @@ class Problem:
         cells = _rotated(survey, _by_outcome(survey, weight)[0].merged()[0])
         target = Target(cells, replace(prior, spread=None).rotated(survey.basis))
         problem = cls(survey, prior, cells, target, climb(target, _start(survey, target)))
+        if survey.unknown is not None:
+            problem._require_identified()
         return problem if survey.sample is None else problem._for_design()
+
+    def _require_identified(self) -> None:
+        """The groups measure the unknown only if the formula leaves their difference to it."""
+        information = self.scores(self.mode.point).information(np.ones(1))
+        root = inverse_root(-information[:-1, :-1])
+        left = information[-1, -1] - np.sum(np.square(information[-1, :-1] @ root))
+        if left < 1e-9 * information[-1, -1]:
+            raise ValueError(
+                f"formula={self.survey.frame.encoder.formula.text!r} lets prevalence differ "
+                f"between the design's groups, so their yes rates cannot also measure "
+                f"{self.survey.unknown!r}. Remove the terms that tell the groups apart."
+            )
 
     def scores(self, point: Array) -> Scores:
         survey = self.survey

@@ -1,0 +1,104 @@
+"""The regression in CmdStan and in Bambi, as a skilled user would write it.
+
+Run as a script, it is the CmdStan user's whole program: `python -m benchmarks.regression_baselines
+FILE CHAINS DRAWS`. The file holds the answer and then the predictors.
+"""
+
+import hashlib
+import logging
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.harness import timed
+
+STAN = """
+data {
+  int N; int K;
+  matrix[N, K] Q; matrix[K, K] R_inverse;
+  array[N] int<lower=0, upper=1> y;
+}
+parameters { vector[K] theta; }
+transformed parameters { vector[K] beta = R_inverse * theta; }
+model {
+  target += normal_lupdf(beta | 0, 10);
+  y ~ bernoulli(1.0 / 6 + 2.0 / 3 * inv_logit(Q * theta));
+}
+"""
+
+
+def stan_model() -> Any:
+    """Compile on first use, and keep the program among the temporary files."""
+    if not os.environ.get("CMDSTAN"):
+        raise FileNotFoundError("set CMDSTAN to the folder of a CmdStan installation")
+    from cmdstanpy import CmdStanModel
+
+    logging.getLogger("cmdstanpy").disabled = True
+    name = hashlib.sha256((STAN + os.environ["CMDSTAN"]).encode()).hexdigest()[:12]
+    program = Path(tempfile.gettempdir()) / f"rarebayes_stan_{os.getuid()}" / f"forced_{name}"
+    if program.exists():
+        return CmdStanModel(exe_file=program)
+    program.parent.mkdir(mode=0o700, exist_ok=True)
+    program.with_suffix(".stan").write_text(STAN)
+    options = {"stanc_options": {"O1": True}, "cpp_options": {"STAN_NO_RANGE_CHECKS": True}}
+    return CmdStanModel(stan_file=program.with_suffix(".stan"), **options)
+
+
+def stan_draws(path: str, chains: int, draws: int) -> tuple[float, np.ndarray]:
+    """Return the seconds of warm-up and sampling alone, and beta as (chain, draw, coefficient)."""
+    table = pd.read_csv(path).to_numpy(dtype=float)
+    q, r = np.linalg.qr(np.column_stack([np.ones(len(table)), table[:, 1:]]))
+    scale = np.sqrt(len(table) - 1)
+    data = {"N": len(q), "K": len(r), "Q": q * scale, "R_inverse": np.linalg.inv(r / scale)}
+    # With whitened coefficients, half the usual warm-up is plenty.
+    fit = stan_model().sample(
+        data | {"y": table[:, 0].astype(int)},
+        chains=chains,
+        parallel_chains=1,
+        iter_warmup=draws // 2,
+        iter_sampling=draws,
+        inits=0,
+        seed=0,
+        show_progress=False,
+    )
+    seconds = os.times().children_user + os.times().children_system
+    return seconds, fit.stan_variable("beta").reshape(chains, draws, -1)
+
+
+def bambi_draws(table: pd.DataFrame, yes: float, no: float) -> tuple[float, Any]:
+    """Return the seconds of sampling alone and the posterior, under our default priors."""
+    import bambi as bmb
+    import nutpie
+    import pymc as pm
+    from scipy import special
+
+    link = bmb.Link(
+        "forced",
+        link=lambda p: special.logit((p - yes) / (1 - yes - no)),
+        linkinv=lambda eta: yes + (1 - yes - no) * special.expit(eta),
+        linkinv_backend=lambda eta: yes + (1 - yes - no) * pm.math.sigmoid(eta),
+    )
+    sds = pd.get_dummies(table["Question"], drop_first=True).std(ddof=0).to_numpy()
+    priors = {
+        "Intercept": bmb.Prior("Normal", mu=0, sigma=2.5),
+        "Question": bmb.Prior("Normal", mu=0, sigma=2.5 / sds),
+        "1|id": bmb.Prior("Normal", mu=0, sigma=bmb.Prior("HalfNormal", sigma=1)),
+    }
+    formula = "RR_response ~ Question + (1|id)"
+    model = bmb.Model(formula, table, family="bernoulli", link=link, priors=priors)
+    model.build()
+    free = [variable.name for variable in model.backend.model.free_RVs]
+    compiled = nutpie.compile_pymc_model(model.backend.model, var_names=free)
+    settings = {"chains": 4, "cores": 1, "seed": 0, "progress_bar": False, "save_warmup": False}
+    seconds, trace = timed(lambda: nutpie.sample(compiled, **settings))
+    return seconds, trace["posterior"].dataset[free]
+
+
+if __name__ == "__main__":
+    seconds, beta = stan_draws(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    np.savez(f"{sys.argv[1]}.npz", seconds=seconds, beta=beta)
