@@ -11,6 +11,7 @@ from scipy.integrate import quad
 import rarebayes as rb
 from benchmarks.harness import Ratio, Work, case, python, scale, timed, timing
 from rarebayes import closed_forms, priors
+from rarebayes.plots import imprecise_slides
 
 MU, SIGMA = (-1.0, 1.0), (0.5, 2.0)
 SLIDES = [0, 2, 1, 1, 3, 2, 7, 7, 7]
@@ -119,8 +120,7 @@ _QUESTIONS: dict[str, Any] = {
     "`rb.plot`": lambda fit: rb.plot(fit)._repr_png_(),
     "`plots.prior_posterior`": lambda fit: rb.plots.prior_posterior(fit)._repr_png_(),
     "the slides' six plots": lambda fit: [
-        getattr(rb.plots, name)(fit)._repr_png_()
-        for name in ["set_path", "level_sets", "soft_linearity", "learning_curve", "imprecision", "conflict"]
+        getattr(imprecise_slides, name)(fit)._repr_png_() for name in imprecise_slides.__all__
     ],
 }
 for _name, _question in _QUESTIONS.items():

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -57,15 +56,9 @@ class Hills:
         """Return short steps that stay in the region."""
         if self.region.fills_cube:
             return np.where(u > 0.5, -_STEP, _STEP)[:, None] * np.eye(u.shape[1])
-        ways = _STEP * (self._around_anchor - u[:, None])
+        ways = _STEP * (self.region.around_anchor - u[:, None])
         kept = self.region.admits(self.region.from_cube(u[:, None] + np.stack([ways, 2 * ways])))
         return ways * kept.all(axis=0)[..., None]
-
-    @cached_property
-    def _around_anchor(self) -> Array:
-        anchor, units = self.region.anchor, np.eye(self.region.cube_size)
-        around = np.clip(anchor + 0.2 * np.concatenate([units, -units]), 0, 1)
-        return anchor + 0.9 * (self.region.repair(around) - anchor)
 
 
 def first_order_gain(u: Array, slope: Array) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from rarebayes.closed_forms import checks
 from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.imprecise import moments
+from rarebayes.closed_forms.imprecise.expectation import expect
 from rarebayes.closed_forms.imprecise.families import Family, find_family
 from rarebayes.closed_forms.imprecise.kernel import Kernel
 from rarebayes.closed_forms.imprecise.quantities import Quantity
@@ -51,7 +52,9 @@ def of_values(function: Callable[..., Any], *values: Array) -> Array:
     except (TypeError, ValueError):
         result = np.vectorize(function, otypes=[float])(*values)
     result = checks.as_floats("the function's value", result)
-    if result.shape not in ((), values[0].shape):
+    # A single number may be a constant, but may also be a sum over all the values.
+    is_constant = not result.ndim and result == function(*(np.ravel(v)[:1] for v in values))
+    if result.shape != values[0].shape and not is_constant:
         raise ValueError(
             f"The function gave shape {result.shape} for values of shape {values[0].shape}. "
             "Pass a function that acts on each value by itself."
@@ -96,7 +99,7 @@ class ConjugateDistribution(Posterior):
     def expect(self, function: Callable[[Array], Any]) -> Any:
         """Return the expectation of a function of the parameter."""
         at = self._quantity.at
-        return moments.expect(self.kernel, lambda _, t: of_values(function, at(t)))[self.rows]
+        return expect(self.kernel, lambda _, t: of_values(function, at(t)))[self.rows]
 
     def centered_cgf(self, s: Any) -> Any:
         tilts = self._broadcast(checks.finite("s", s))
@@ -163,4 +166,4 @@ def divergence(first: Kernel, second: Kernel) -> Array:
         own, other = first.log_shape(rows, u), second.log_shape(rows, u + gap[rows, None])
         return np.clip(np.where(own > -np.inf, own - other, 0), -1e200, 1e200) + level[rows, None]
 
-    return np.maximum(moments.expect(first, log_ratio, 1e-9, centred=True, typical=1.0), 0)
+    return np.maximum(expect(first, log_ratio, 1e-9, centred=True, typical=1.0), 0)

@@ -122,8 +122,10 @@ def _binomial_tail(y: Array, trials: Any, t: Array, side: int) -> Array:
 
 def _positive_tail(y: Array, _: Any, t: Array, side: int) -> Array:
     rate = capped_exp(t) + 1e-100
-    above = _gamma_tail(np.maximum(y, 0) + 1, rate, -1) / -np.expm1(-rate)
-    return above if side > 0 else np.maximum(1 - above, 0)
+    shape, positive = np.maximum(y, 0) + 1, -np.expm1(-rate)
+    above = _gamma_tail(shape, rate, -1) / positive
+    below = np.where(rate < 1, 1 - above, (_gamma_tail(shape, rate, 1) - np.exp(-rate)) / positive)
+    return np.where(y < 1, side > 0, above if side > 0 else below)
 
 
 def _positive_cumulant(theta: Any, xp: Any) -> Any:

@@ -43,7 +43,9 @@ class Hull(Region):
         largest, least = sizes.max(axis=0), np.where(sizes > 0, sizes, np.inf).min(axis=0)
         meets_zero = ((self.lower <= 0) & (self.upper >= 0))[self.free]
         least = np.where(meets_zero, np.minimum(least, np.minimum(largest / 10, 1)), least)
-        return float(np.clip(np.log((largest / least).max() + 1), 1, 120))
+        return float(
+            np.clip(np.log((largest / np.maximum(least, 1e-100)).max(initial=1) + 1), 1, 120)
+        )
 
     def _weights(self, u: Array) -> Array:
         return np.sinh(self.log_span * u) + (u.sum(axis=-1, keepdims=True) == 0)
@@ -146,15 +148,24 @@ class Polytope(Box):
 
     @cached_property
     def _some_corners(self) -> Array:
-        directions = np.random.default_rng(0).normal(size=(24, len(self.lower)))
+        """The furthest points along each axis, which span the region, and some random ones."""
+        units = np.eye(len(self.lower))[self.free]
+        directions = np.concatenate([np.zeros((24, len(self.lower))), 1e3 * units, -1e3 * units])
+        directions += np.random.default_rng(0).normal(size=directions.shape)
         limits = self.lower, self.upper, self.matrix, self.offsets
         return self.to_cube(np.array([polytopes.furthest(way, *limits) for way in directions]))
 
+    @cached_property
+    def around_anchor(self) -> Array:
+        around = (self.anchor + self._some_corners) / 2
+        return self.repair(around) if self.curved else around
+
     def _random_cube(self, size: int, rng: np.random.Generator) -> Array:
-        return rng.dirichlet(np.full(len(self._some_corners), 0.1), size) @ self._some_corners
+        count = len(self._some_corners)
+        return rng.dirichlet(np.full(count, 3 / count), size) @ self._some_corners
 
     def _pattern(self, size: int) -> Array:
-        return self._some_corners[:size]
+        return self._some_corners[: size // 2]
 
 
 def cut(region: Region, normal: Array, offset: float) -> Region:

@@ -18,6 +18,7 @@ _SIGNED = {"mu", "xi1", "delta3", "delta4", "rho"}
 _BY_COEFFICIENT = {"mu", "sigma"}
 # In these classes 0 gives an improper prior; in the others it gives none.
 _MAY_BE_ZERO = (priors.Gamma, priors.Conjugate)
+_LARGEST = 1e20
 _ZONES = np.linspace(0, 1, 9)
 _ZOOM = np.arange(25)
 
@@ -100,6 +101,9 @@ class Layout:
     def require_allowed(self, lower: Array, upper: Array) -> None:
         """Refuse ranges that leave the values that the class allows."""
         for label, least, most, floor in zip(self.labels, lower, upper, self.floor, strict=True):
+            for size in (least, most):
+                fits = abs(size) <= _LARGEST and (floor < 0 or not 0 < size < 1 / _LARGEST)
+                checks.require(label, size, fits or np.isinf(size), "pass 0, inf or 1e-20 to 1e20")
             checks.require(label, least, least >= floor, "it cannot be negative")
             checks.require(label, most, most > floor or self.reaches_floor, "pass a number above 0")
         if "rho" in self.parameters:

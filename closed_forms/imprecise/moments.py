@@ -1,78 +1,20 @@
 """Integrals against a `Kernel`: by a formula, else by a checked fixed rule, else adaptively."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from rarebayes.closed_forms.checks import AccuracyError, Array
-from rarebayes.closed_forms.imprecise import quantities
-from rarebayes.closed_forms.imprecise.kernel import TOLERANCE, Kernel
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.imprecise import quantities, trapezoid
+from rarebayes.closed_forms.imprecise.expectation import NO_MASS, expect
+from rarebayes.closed_forms.imprecise.kernel import Kernel
 from rarebayes.closed_forms.imprecise.quantities import Quantity
-from rarebayes.closed_forms.numerics import blocks, exp_remainder
-from rarebayes.closed_forms.quadrature.adaptive import Integrals, Peaks, integrate
-from rarebayes.closed_forms.quadrature.tabulated import Table
+from rarebayes.closed_forms.numerics import exp_remainder
+from rarebayes.closed_forms.quadrature.adaptive import Peaks, integrate
 
-# Takes the kernel's row for each row of t.
-type RowFunction = Callable[[Array, Array], Array]
-
-# Trapezoid rules in z = stretch × sinh(s/stretch): step, nodes a side, stretch, widest kernel.
-_RULES = ((0.55, 15, 7.0, 0.3), (0.08, 80, 1.5, 3.0))
-# Halving a trapezoid rule's step at least squares its error on functions as smooth as these.
-_HALF_RULE_ERROR, _END_SHARE = TOLERANCE**0.5, 1e-12
-_NODES_AT_ONCE = 30_000
-_PROBES = np.linspace(-3, 3, 7)
-_POINT_MASS, _FAR_TAIL, _NO_MASS = 1e-9, -600.0, -700.0
-
-
-@cache
-def _nodes(step: float, count: int, stretch: float) -> tuple[Array, Array]:
-    """Return the nodes, and columns that give the sum, the half rule's miss and the two ends."""
-    index = np.arange(-count, count + 1)
-    weights, ends = step * np.cosh(step * index / stretch), np.abs(index) == count
-    columns = np.column_stack([weights, weights * (-1.0) ** index, weights * ends])
-    return stretch * np.sinh(step * index / stretch), columns
-
-
-def _converged(sums: Array, size: Array) -> Array:
-    return (np.abs(sums[:, 1]) <= _HALF_RULE_ERROR * size) & (sums[:, 2] <= _END_SHARE * size)
-
-
-def _by_fixed_rules(kernel: Kernel, quantity: Quantity | None, power: int = 1) -> Array:
-    """Return the mass in z, the mean or (power 2) the variance; NaN where no rule holds."""
-    result, scale = np.full(len(kernel), np.nan), kernel.scale
-    for step, count, stretch, widest in _RULES if kernel.tolerance >= TOLERANCE else ():
-        (pending,) = np.nonzero(np.isnan(result) & (scale < widest) & kernel.has_one_peak)
-        z, columns = _nodes(step, count, stretch)
-        for block in blocks(len(pending), _NODES_AT_ONCE / len(z)):
-            rows = pending[block]
-            with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-                result[rows] = _by_rule(kernel, rows, z, columns, quantity, power)
-    return result
-
-
-def _by_rule(
-    kernel: Kernel, rows: Array, z: Array, columns: Array, quantity: Quantity | None, power: int
-) -> Array:
-    scale, mode = kernel.scale[rows], kernel.mode[rows]
-    # Column order gives NumPy's inner loops the long axis.
-    u = np.outer(z, scale).T
-    density = kernel.log_shape(rows, u, quick=scale.min() > 1e-4)
-    mass = np.exp(density, out=density) @ columns
-    holds = _converged(mass, mass[:, 0])
-    if quantity is None:
-        return np.where(holds, mass[:, 0], np.nan)
-    if quantity is quantities.LINE and power == 1:
-        return np.where(holds, mode + scale * (density @ (z * columns[:, 0])) / mass[:, 0], np.nan)
-    values = u if quantity is quantities.LINE else quantity.at(mode[:, None] + u)
-    mean = (density * values) @ columns[:, 0] / mass[:, 0]
-    weighted = density * (np.abs(values) if power == 1 else (values - mean[:, None]) ** 2) @ columns
-    # The factor z² makes the half rule's miss larger, but not the whole rule's.
-    weighted[:, 1] /= 30 ** (power - 1)
-    holds &= _converged(weighted, weighted[:, 0]) | (scale < 1e-6)
-    return np.where(holds, mean if power == 1 else weighted[:, 0] / mass[:, 0], np.nan)
+_POINT_MASS = 1e-9
 
 
 def _in_turn(kernel: Kernel, *methods: Callable[[Kernel], Array]) -> Array:
@@ -89,7 +31,7 @@ def log_mass(kernel: Kernel) -> Array:
     """Return the log of the integral of exp(`log_shape`) over t."""
     return _in_turn(
         kernel,
-        lambda part: np.log(_by_fixed_rules(part, None)),
+        lambda part: np.log(trapezoid.moment(part, None)),
         lambda part: part.table.integrals.log_total,
     ) + np.log(kernel.scale)
 
@@ -145,7 +87,7 @@ def mean(kernel: Kernel, quantity: Quantity) -> Array:
     return _in_turn(
         kernel,
         lambda part: _by_formula(part, quantity, 1),
-        lambda part: _by_fixed_rules(part, quantity),
+        lambda part: trapezoid.moment(part, quantity),
         adaptively,
     )
 
@@ -169,67 +111,9 @@ def variance(kernel: Kernel, quantity: Quantity) -> Array:
     return _in_turn(
         kernel,
         lambda part: _by_formula(part, quantity, 2),
-        lambda part: _by_fixed_rules(part, quantity, 2),
+        lambda part: trapezoid.moment(part, quantity, 2),
         from_two_moments,
         adaptively,
-    )
-
-
-def expect(
-    kernel: Kernel,
-    function: RowFunction,
-    tolerance: float = 0.0,
-    *,
-    centred: bool = False,
-    typical: Any = 0.0,
-) -> Array:
-    """Return the expectation of any function of t, or if `centred` of t less the mode.
-
-    The function may have kinks and steps. Errors are relative to its size, or to `typical`.
-    """
-
-    def weighted(rows: Array, z: Array) -> tuple[Array, Array]:
-        log_density = kernel.log_standard(rows, z)
-        matters = log_density > _NO_MASS
-        u = kernel.scale[rows, None] * z * matters
-        with np.errstate(all="ignore"):
-            values = function(rows, u if centred else kernel.mode[rows, None] + u)
-        if not np.isfinite(values := np.where(matters, values, 0.0)).all():
-            raise _no_expectation()
-        return log_density, values
-
-    def envelope(rows: Array, z: Array) -> Array:
-        # Positive, and as rough as the function itself, so that panels are refined for both.
-        log_density, values = weighted(rows, z)
-        seen.update(zip(_panel_keys(rows, z), values, strict=True))
-        return log_density + np.log(np.hypot(values, sizes[rows, None]) + values / 2)
-
-    seen: dict[Any, Array] = {}
-    log_density, values = weighted(np.arange(len(kernel)), np.tile(_PROBES, (len(kernel), 1)))
-    sizes = np.abs(values * np.exp(np.minimum(log_density, 0))).mean(axis=1) + typical
-    sizes[sizes == 0] = 1e-8
-    integrals = kernel.integrate(envelope, max(tolerance, kernel.tolerance), widen=1.5)
-    values = np.array([seen[key] for key in _panel_keys(integrals.owner, integrals.panels.points)])
-    return _average(kernel, integrals, values, sizes)
-
-
-def _panel_keys(rows: Array, z: Array) -> Any:
-    return zip(rows.tolist(), z[:, 0].tolist(), z[:, -1].tolist(), strict=True)
-
-
-def _average(kernel: Kernel, integrals: Integrals, values: Array, sizes: Array) -> Array:
-    log_density = kernel.log_standard(integrals.owner, integrals.panels.points)
-    table = Table(integrals.with_values(log_density))
-    far_part = table.expect(np.abs(values) * (log_density < _FAR_TAIL))
-    if np.any(far_part > 1e-12 * (table.expect(np.abs(values)) + sizes)):
-        raise _no_expectation()
-    return table.expect(values)
-
-
-def _no_expectation() -> AccuracyError:
-    return AccuracyError(
-        "The function is undefined or overflows where a posterior has mass, or its expectation is "
-        "infinite. Pass a function that grows more slowly, or narrow the set."
     )
 
 
@@ -271,7 +155,7 @@ def tail(kernel: Kernel, rows: Array, t: Array, side: int) -> Array:
     (far,) = np.nonzero((result < 1e-4) & (side * z > 0) & kernel.has_one_peak[rows])
     log_height = kernel.log_standard(rows[far], z[far, None])[:, 0]
     result[far] = 0
-    far = far[log_height > _NO_MASS]
+    far = far[log_height > NO_MASS]
     if len(far):
         owner, start = rows[far], z[far]
 

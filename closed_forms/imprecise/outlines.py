@@ -52,6 +52,7 @@ class Limits:
 
     ranges: Mapping[str, Any]
     inequalities: tuple[Inequality, ...]
+    spelling: str = ""
 
     @classmethod
     def read(cls, layout: Layout, given: Mapping[str, Any], rows: list[Inequality]) -> "Limits":
@@ -64,9 +65,9 @@ class Limits:
         ranges = {name: reading.read_ranges(name, value) for name, value in given.items()}
         return cls(FrozenMapping(ranges), tuple(rows))
 
-    @staticmethod
-    def eliciting(kind: Any, mean: Any, weight: Any) -> tuple[list[Inequality], dict[str, Any]]:
-        """Return the inequalities and ranges that keep total/weight and weight in their ranges."""
+    @classmethod
+    def eliciting(cls, kind: Any, mean: Any, weight: Any) -> "Limits":
+        """Return the limits that keep total/weight and weight in their ranges."""
         checks.one_of(
             "prior_class", kind, (priors.Gamma, priors.Beta, priors.Conjugate), "conjugate"
         )
@@ -85,7 +86,10 @@ class Limits:
             row = dict.fromkeys(parts, -sign * level)
             rows += [row | {total: row.get(total, 0) + sign}] if np.isfinite(level) else []
             rows += [dict.fromkeys(parts, sign) | {"": -sign * size}] if size < np.inf else []
-        return rows, {"xi2": 0} if kind is priors.Conjugate else {}
+        given = f"mean={reading.show_ranges(mean)}, weight={reading.show_ranges(weight)}"
+        given += f", prior_class={kind.__name__}" * (kind is not priors.Gamma)
+        ranges = {"xi2": (0.0, 0.0)} if kind is priors.Conjugate else {}
+        return cls(FrozenMapping(ranges), tuple(rows), f"elicited({given})")
 
     @property
     def coefficients(self) -> tuple[Any, ...] | None:
@@ -123,6 +127,8 @@ class Limits:
 
     def show(self, kind: str) -> str:
         ranges = [f"{name}={reading.show_ranges(value)}" for name, value in self.ranges.items()]
+        if self.spelling:
+            return self.spelling
         if not self.inequalities:
             return f"box({', '.join([kind, *ranges])})"
         texts = checks.listing(map(reading.show_inequality, self.inequalities))

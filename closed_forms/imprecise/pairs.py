@@ -1,6 +1,5 @@
 """Questions about two independent posteriors, as summaries whose bounds can be found."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +7,13 @@ import numpy as np
 from rarebayes.closed_forms.checks import AccuracyError, Array
 from rarebayes.closed_forms.imprecise import moments
 from rarebayes.closed_forms.imprecise.bounding import Summary
-from rarebayes.closed_forms.imprecise.kernel import Kernel
+from rarebayes.closed_forms.imprecise.conjugate import of_values
+from rarebayes.closed_forms.imprecise.expectation import expect
+from rarebayes.closed_forms.imprecise.kernel import TOLERANCE, Kernel
 from rarebayes.closed_forms.imprecise.quantities import Quantity
 from rarebayes.closed_forms.imprecise.summaries import (
     PROBABILITY,
     Function,
-    chosen_values,
     scale_of,
 )
 
@@ -62,7 +62,7 @@ class Contrast:
 
     def _inverse_moment(self, kernel: Kernel, power: int) -> Array:
         if self.quantity.tilt is None:
-            return moments.expect(kernel, lambda _, t: self.quantity.at(t) ** -power)
+            return expect(kernel, lambda _, t: self.quantity.at(t) ** -power)
         with np.errstate(over="ignore"):
             return np.exp(moments.log_tilted_mean(kernel, *np.multiply(-power, self.quantity.tilt)))
 
@@ -83,7 +83,7 @@ class Contrast:
             spread = square - inverse**2
             (narrow,) = np.nonzero(spread < 1e-3 * square)
             if len(narrow):
-                spread[narrow] = moments.expect(
+                spread[narrow] = expect(
                     second.take(narrow),
                     lambda rows, t: (1 / self.quantity.at(t) - inverse[narrow[rows], None]) ** 2,
                     1e-8,
@@ -111,7 +111,7 @@ class Contrast:
             below = first.table.cdf(np.broadcast_to(owner, z.shape), z)
             return below if side * self.quantity.direction < 0 else 1 - below
 
-        return moments.expect(second.take(rows), chance, 1e-8, typical=1e-3)
+        return expect(second.take(rows), chance, 1e-8, typical=1e-3)
 
     def _quantile(self, first: Kernel, second: Kernel, q: float) -> Array:
         from scipy.optimize.elementwise import find_root
@@ -151,27 +151,28 @@ class Contrast:
         )
 
 
-def expectations(quantity: Quantity, functions: Sequence[Function]) -> Summary:
-    """The expectations of functions of both groups' quantities, by one integral inside another."""
+def expectation(quantity: Quantity, function: Function, typical: float = 0.0) -> Summary:
+    """The expectation of a function of both groups' quantities, by one integral inside another."""
 
-    def compute(which: Array, first: Kernel, second: Kernel) -> Array:
-        tolerance = _NESTED_TOLERANCE * max(first.tolerance * 1e10, 0.1)
+    def compute(_: Array, first: Kernel, second: Kernel) -> Array:
+        tolerance = _NESTED_TOLERANCE if first.tolerance >= TOLERANCE else _NESTED_TOLERANCE / 10
         probes = [
             quantity.at(kernel.mode[:, None] + np.minimum(kernel.scale, 1)[:, None] * z)
             for kernel, z in ((first, [0, -2, 2, -2, 2]), (second, [0, -2, -2, 2, 2]))
         ]
         with np.errstate(all="ignore"):
-            typical = np.abs(chosen_values(functions, which, *probes)).mean(axis=1)
+            sizes = typical + np.abs(of_values(function, *probes)).mean(axis=1)
 
         def given_second(rows: Array, t: Array) -> Array:
             owner, other = np.repeat(rows, t.shape[1]), quantity.at(t).reshape(-1, 1)
 
             def values(inner: Array, own: Array) -> Array:
-                return chosen_values(functions, which[owner[inner]], quantity.at(own), other[inner])
+                return of_values(function, quantity.at(own), other[inner])
 
-            found = moments.expect(first.take(owner), values, tolerance, typical=typical[owner])
-            return found.reshape(t.shape)
+            return expect(first.take(owner), values, tolerance, typical=sizes[owner]).reshape(
+                t.shape
+            )
 
-        return moments.expect(second, given_second, 10 * tolerance, typical=typical)
+        return expect(second, given_second, 10 * tolerance, typical=sizes, is_costly=True)
 
-    return Summary(compute, (0, 0), size=len(functions), density=0.1, batch=16, rtol=1e-5)
+    return Summary(compute, (0, 0), density=0.1, batch=16, rtol=1e-5)

@@ -86,9 +86,7 @@ class PriorSet:
         class is `priors.Gamma` for Poisson counts, `priors.Beta` for binomial ones, and
         `priors.Conjugate` for any family.
         """
-        rows, ranges = Limits.eliciting(prior_class, mean, weight)
-        layout = Layout(prior_class)
-        return cls(layout, Limits.read(layout, ranges, rows))
+        return cls(Layout(prior_class), Limits.eliciting(prior_class, mean, weight))
 
     @property
     def prior_class(self) -> type[priors.Prior]:
@@ -126,7 +124,7 @@ class PriorSet:
             return region
         sizes = np.abs(np.concatenate([region.lower, region.upper, self.outline.numbers]))
         sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-        reach *= max(sizes.max(initial=1), 1 / sizes.min(initial=1)) ** 2
+        reach *= max(sizes.max(initial=1), 1 / max(sizes.min(initial=1), 1e-15)) ** 2
         is_open = (region.lower == self.layout.floor) & (not self.layout.reaches_floor)
         lower = np.where(region.lower == -np.inf, -reach, np.where(is_open, 1 / reach, -np.inf))
         return region.within(lower, np.where(region.upper == np.inf, reach, np.inf))

@@ -160,6 +160,13 @@ class Region(ABC):
         central = inside[np.argmin(((inside - inside.mean(axis=0)) ** 2).sum(axis=1))]
         return inside.mean(axis=0) if self.admits(self.from_cube(inside.mean(axis=0))) else central
 
+    @cached_property
+    def around_anchor(self) -> Array:
+        """Places of members that lie in every direction from the anchor."""
+        units = np.eye(self.cube_size)
+        around = np.clip(self.anchor + 0.2 * np.concatenate([units, -units]), 0, 1)
+        return self.anchor + 0.9 * (self.repair(around) - self.anchor)
+
     def repair(self, u: Array) -> Array:
         """Move rows of `u` towards the anchor until they are members."""
         rows, even = np.arange(len(u)), np.linspace(0, 1, 33)
@@ -193,6 +200,7 @@ class Box(Region):
         nearest = np.minimum(np.abs(lower), np.abs(upper))
         at_zero = np.minimum((upper - lower) / 100, 1)
         unit = np.select([nearest == 0, (lower < 0) & (upper > 0)], [at_zero, 4.0], nearest)
+        unit = np.maximum(unit, 1e-130)
         start = np.arcsinh(lower / unit)
         return unit, start, np.arcsinh(upper / unit) - start
 

@@ -1,6 +1,6 @@
 """The questions that can be asked of one posterior, as summaries whose bounds can be found."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.imprecise import moments
 from rarebayes.closed_forms.imprecise.bounding import Summary
 from rarebayes.closed_forms.imprecise.conjugate import divergence, of_values
+from rarebayes.closed_forms.imprecise.expectation import expect
 from rarebayes.closed_forms.imprecise.families import Family
 from rarebayes.closed_forms.imprecise.kernel import Kernel
 from rarebayes.closed_forms.imprecise.quantities import Quantity
@@ -81,24 +82,13 @@ def _peaked(compute: Function, scale: float, focus: Array) -> Summary:
     return Summary(compute, (0,), PROBABILITY, len(focus), scale, focus=focus, batch=500)
 
 
-def chosen_values(functions: Sequence[Function], which: Array, *values: Array) -> Array:
-    """Apply to each row of the values its own function."""
-    values = np.broadcast_arrays(*values)
-    result = np.empty(values[0].shape)
-    for index in np.unique(which):
-        rows = which == index
-        result[rows] = of_values(functions[index], *(part[rows] for part in values))
-    return result
+def expectation(quantity: Quantity, function: Function, typical: float = 0.0) -> Summary:
+    """Errors are relative to the function's size, or to `typical` if that is greater."""
 
+    def compute(_: Array, kernel: Kernel) -> Array:
+        return expect(kernel, lambda _, t: of_values(function, quantity.at(t)), typical=typical)
 
-def expectations(quantity: Quantity, functions: Sequence[Function]) -> Summary:
-    def compute(which: Array, kernel: Kernel) -> Array:
-        def values(rows: Array, t: Array) -> Array:
-            return chosen_values(functions, which[rows], quantity.at(t))
-
-        return moments.expect(kernel, values)
-
-    return Summary(compute, size=len(functions), batch=ADAPTIVE_BATCH // 4)
+    return Summary(compute, batch=ADAPTIVE_BATCH // 4)
 
 
 def spread_of(quantity: Quantity, function: Function, stat: str | float) -> Summary:
@@ -108,10 +98,8 @@ def spread_of(quantity: Quantity, function: Function, stat: str | float) -> Summ
         def values(t: Array) -> Array:
             return of_values(function, quantity.at(t))
 
-        centre = moments.expect(kernel, lambda _, t: values(t))
-        variance = moments.expect(
-            kernel, lambda rows, t: (values(t) - centre[rows, None]) ** 2, 1e-8
-        )
+        centre = expect(kernel, lambda _, t: values(t))
+        variance = expect(kernel, lambda rows, t: (values(t) - centre[rows, None]) ** 2, 1e-8)
         return variance**0.5 if stat == "sd" else variance
 
     return Summary(compute, limits=(0, np.inf), batch=ADAPTIVE_BATCH // 4)
@@ -121,9 +109,7 @@ def next_tails(family: Family, y: Array, exposure: float, side: int) -> Summary:
     """P(next ≤ y) for side −1, and P(next > y) for side 1."""
 
     def compute(which: Array, kernel: Kernel) -> Array:
-        return moments.expect(
-            kernel, lambda rows, t: family.tail(y[which[rows], None], exposure, t, side)
-        )
+        return expect(kernel, lambda rows, t: family.tail(y[which[rows], None], exposure, t, side))
 
     trend = side * family.theta.direction if family.observes_statistic else 0
     return Summary(compute, (trend,), PROBABILITY, len(y), scale_of(y), batch=ADAPTIVE_BATCH // 4)

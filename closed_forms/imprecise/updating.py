@@ -164,7 +164,7 @@ class Posteriors:
     def _proper_part(self, region: Region, reach: float, far: float, sides: Array) -> Region:
         own = self.prior_set.region
         sizes = np.abs(np.concatenate([own.lower, own.upper, [1.0]]))
-        margin = sizes[sizes > 0].min() / far
+        margin = max(sizes[sizes > 0].min(), 1e-20) / far
         if self.prior_set.prior_class is priors.Conjugate and region.upper[0] > 0:
             return region.within([margin**2, -np.inf, -np.inf], np.inf)
         for slope, offset in zip(self._shape_limits()[0], sides, strict=True):

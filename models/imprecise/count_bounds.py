@@ -104,7 +104,8 @@ def _members(sets: Sequence[Posteriors], point: Array) -> tuple[Any, Any]:
 def _in_words(data: Any) -> str:
     if isinstance(data, Mapping):
         return ", ".join(f"{name}={value:.6g}" for name, value in data.items())
-    return " and ".join(f"({_in_words(each)})" if each else "given" for each in data)
+    groups = zip(("first", "second"), data, strict=True)
+    return " and ".join(f"{_in_words(each)} in the {which}" for which, each in groups if each)
 
 
 def read_event(name: str, above: Any, below: Any) -> tuple[float, float, str]:

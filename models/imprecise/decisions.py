@@ -43,7 +43,7 @@ class Decision(Printable):
 
     @property
     def minimax(self) -> Any:
-        """The Gamma-minimax action, whose worst expected loss is least; None if all are infinite."""
+        """The Gamma-minimax action: its worst expected loss is least. None if all are inf."""
         best = min(self.undominated, key=lambda action: self.expected_loss[action].upper)
         return best if self.expected_loss[best].upper < np.inf else None
 
@@ -71,40 +71,40 @@ class Decision(Printable):
     def notes(self) -> Sequence[str]:
         return [
             self.finding,
-            "Actions are compared prior by prior, so one can dominate another whose range overlaps.",
+            "Actions are compared prior by prior, so ranges may overlap though one dominates.",
         ]
 
 
-def decide(
-    sets: Sequence[Posteriors], given: Any, expectations: Callable[[list[Function]], Summary]
-) -> Decision:
+def decide(sets: Sequence[Posteriors], given: Any, expectation: Callable[..., Summary]) -> Decision:
     """Compare actions, given a loss for each: a number, or a function of the parameters."""
     checks.instance("losses", given, Mapping, "a mapping from each action to its loss")
     rule = f"pass from 1 to {MAX_ACTIONS} actions"
     checks.require("len(losses)", len(given), 0 < len(given) <= MAX_ACTIONS, rule)
     loss = {action: _as_function(action, value) for action, value in given.items()}
-
-    def bounds(function: Function, words: str) -> CountBounds:
-        return bounds_over(sets, expectations([function]), [words])[0]
-
     expected = {
-        action: bounds(loss[action], f"the expected loss of {action!r}")
+        action: bounds_over(sets, expectation(loss[action]), [f"the loss expected of {action!r}"])[
+            0
+        ]
         for action in track(loss, "Bounding losses")
     }
     beaten: dict[Any, list[Any]] = {action: [] for action in loss}
     for first, second in track(list(combinations(loss, 2)), "Comparing actions"):
         one, other = expected[first], expected[second]
+        size = max(abs(end) for end in (*one, *other, 0) if np.isfinite(end))
         least, most, error = (
             one.lower - other.upper,
             one.upper - other.lower,
             one.error + other.error,
         )
         if not (least > error or most < -error) and one.imprecision and other.imprecision:
-            gap = bounds(_difference(loss[first], loss[second]), "")
+            (gap,) = bounds_over(
+                sets, expectation(_difference(loss[first], loss[second]), size), [""]
+            )
             least, most, error = gap.lower, gap.upper, gap.error
-        error += 1e-9 * max(abs(end) for end in (*one, *other, 0) if np.isfinite(end))
-        beaten[first] += [second] * (least >= 0 and most > error)
-        beaten[second] += [first] * (most <= 0 and least < -error)
+        # A difference that rounding could explain is a tie.
+        tie, error = 1e-13 * size, error + 1e-9 * size
+        beaten[first] += [second] * (least >= -tie and most > error)
+        beaten[second] += [first] * (most <= tie and least < -error)
     return Decision(FrozenMapping(expected), FrozenMapping((a, tuple(beaten[a])) for a in beaten))
 
 

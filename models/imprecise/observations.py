@@ -172,16 +172,21 @@ class Observations:
                 f"Counts have the mean exposure × ({show_ranges(sampling.detection)} × rate + "
                 f"{show_ranges(sampling.false_rate)}), with the same two constants throughout."
             )
-        if dispersion := self.dispersion():
-            ratio, p_value = dispersion
-            verdict = ", so the intervals are too narrow" if p_value < 0.01 else ""
-            found.append(
-                f"The counts vary {ratio:.2f} times as much as the {sampling.family} family expects "
-                f"(p = {p_value:.2g}){verdict}. Bounds over priors cannot mend a wrong likelihood."
-                + " For extra variation, use rb.imprecise_glm with family='negative_binomial'."
-                * (p_value < 0.01 and sampling.family is families.POISSON)
+        return found + self._dispersion_notes()
+
+    def _dispersion_notes(self) -> list[str]:
+        if (dispersion := self.dispersion()) is None:
+            return []
+        (ratio, p_value), family = dispersion, self.sampling.family
+        note = (
+            f"Dispersion is {ratio:.3g}, where the {family} family expects 1 (p = {p_value:.2g})."
+        )
+        if p_value < 0.05:
+            note += " Extra variation makes intervals too narrow, and no set of priors mends that."
+            note += " Use rb.imprecise_glm with family='negative_binomial'." * (
+                family is families.POISSON
             )
-        return found
+        return [note]
 
 
 def _read_ends(y: Any) -> tuple[Array, Array]:

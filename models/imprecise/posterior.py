@@ -132,7 +132,7 @@ class ImprecisePosterior(Printable, Questions):
         return learning.conflict(self, self.named(name), means)
 
     def divergence(self, first: priors.Prior, second: priors.Prior, **data: Any) -> float:
-        """Return the Kullback-Leibler divergence between two priors' posteriors, under the first."""
+        """Return the Kullback-Leibler divergence of two priors' posteriors, under the first."""
         return float(kl_divergence(self.posterior(first, **data), self.posterior(second, **data)))
 
     def versus(self, other: "ImprecisePosterior", name: str | None = None) -> TwoGroups:
@@ -143,12 +143,12 @@ class ImprecisePosterior(Printable, Questions):
         return TwoGroups(self, other, self.named(name), labels if distinct else ("first", "second"))
 
     def decide(self, losses: Mapping[Any, Any], of: str | None = None) -> decisions.Decision:
-        """Compare actions. Each loss is a number, or a function of the parameter `of` (the rate)."""
-        expectations = partial(summaries.expectations, self.family.quantity(self.named(of)))
-        return decisions.decide([self.posteriors], losses, expectations)
+        """Compare actions. A loss is a number, or a function of `of`: by default the rate."""
+        expectation = partial(summaries.expectation, self.family.quantity(self.named(of)))
+        return decisions.decide([self.posteriors], losses, expectation)
 
     def estimate(self, name: str | None = None, loss: Any = None) -> decisions.Estimate:
-        """Return the range of Bayes estimates and the Gamma-minimax one; by default, squared error."""
+        """Return the Bayes estimates' range and the Gamma-minimax one; by default squared loss."""
         return decisions.estimate(self, self.named(name), loss or losses.SquaredError())
 
     def expected_loss(self, name: str | None, estimate: float, loss: Any = None) -> CountBounds:

@@ -102,7 +102,7 @@ class Questions:
             )
         quantity = self.family.quantity(of)
         if stat == "mean":
-            summary = summaries.expectations(quantity, [function])
+            summary = summaries.expectation(quantity, function)
         else:
             summary = summaries.spread_of(quantity, function, stat)
         label = getattr(function, "__name__", "f").replace("<lambda>", "f")

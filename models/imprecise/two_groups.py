@@ -87,7 +87,7 @@ class TwoGroups(Printable):
 
     def decide(self, losses: Mapping[Any, Any]) -> decisions.Decision:
         """Compare actions. Each loss is a number, or a function of the two groups' parameters."""
-        return decisions.decide(self._sets, losses, partial(pairs.expectations, self._quantity))
+        return decisions.decide(self._sets, losses, partial(pairs.expectation, self._quantity))
 
     def summary(self, prob: float = 0.95, names: Sequence[str] | None = None) -> pd.DataFrame:
         """Return the bounds on each contrast's posterior mean, and its robust interval."""

@@ -103,7 +103,11 @@ def _one_group(fit: ImprecisePosterior, name: str | None = None) -> Figure:
 @prior_posterior.register
 def _two_groups(groups: TwoGroups) -> Figure:
     fits: Any = zip(groups.labels, (groups.first, groups.second), strict=True)
-    return parts.density_panels({key: _panel(fit, groups.name) for key, fit in fits}, groups.name)
+    panels = {key: _panel(fit, groups.name) for key, fit in fits}
+    figure, spans = parts.density_panels(panels, groups.name), [x for x, *_ in panels.values()]
+    for ax in figure.axes:
+        ax.set_xlim(np.min(spans), np.max(spans))
+    return figure
 
 
 def band(ax: Axes, x: Any, lower: Any, upper: Any, colour: str = BLUE, **style: Any) -> None:

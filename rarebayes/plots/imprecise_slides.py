@@ -66,7 +66,8 @@ def _contours(ax: Axes, fit: ImprecisePosterior, name: str) -> Any:
     if values.count() and np.ptp(values) > 0:
         # Levels at quantiles spread the lines evenly, however fast the mean grows.
         levels = np.quantile(values.compressed(), np.linspace(0.08, 0.92, 8))
-        digits = int(np.clip(2 + np.log10(np.abs(levels).max() / (np.ptp(levels) + 1e-300)), 2, 12))
+        closest = max(np.diff(levels).min(), 1e-12 * np.ptp(values))
+        digits = int(np.clip(1.7 + np.log10(np.median(np.abs(levels)) / closest + 1), 2, 12))
         levels = np.unique([float(f"{level:.{digits}g}") for level in levels])
         lines = ax.contour(
             grid.columns, grid.index, values, levels, colors=GREY, linestyles="-", linewidths=1

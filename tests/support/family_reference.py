@@ -37,7 +37,7 @@ class Reference:
         return -xi2 * theta**2 + xi1 * theta - cumulant + self.extra(theta) + t * self.negative
 
     def _peak(self):
-        lower, upper = mp.mpf(-5 if self.negative else -25), mp.mpf(5 if self.negative else 25)
+        lower, upper = mp.mpf(-5 if self.negative else -32), mp.mpf(5 if self.negative else 32)
         for _ in range(110):
             middle = (lower + upper) / 2
             here, there = (self._log_kernel(mp.sinh(middle + step)) for step in (0, 1e-18))
