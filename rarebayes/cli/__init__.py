@@ -1,5 +1,6 @@
 """The `rarebayes` command. Each module of `commands` is one subcommand."""
 
+import io
 import sys
 import warnings
 from importlib import import_module
@@ -26,6 +27,8 @@ def application() -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input exits with status 2, and a failed check with 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
         try:

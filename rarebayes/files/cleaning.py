@@ -12,9 +12,11 @@ from rarebayes.models.display import AnalysisWarning
 _TOTALS = {"total", "totals", "sum", "grand total"}
 _COMMA_GROUPS = r"[-+]?[1-9]\d{0,2}(?:,\d{3})+"
 _POINT_GROUPS = r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+"
+_SPACES = "[ \xa0\u202f']"
+_SPACED_GROUPS = rf"[-+]?[1-9]\d{{0,2}}(?:{_SPACES}\d{{3}})+"
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
-_WITH_POINT = rf"(?:{_COMMA_GROUPS}|[-+]?\d*)(?:\.\d*)?{_EXPONENT}"
-_WITH_COMMA = rf"(?:{_POINT_GROUPS}|[-+]?\d*)(?:,\d*)?{_EXPONENT}"
+_WITH_POINT = rf"(?:{_COMMA_GROUPS}|{_SPACED_GROUPS}|[-+]?\d*)(?:\.\d*)?{_EXPONENT}"
+_WITH_COMMA = rf"(?:{_POINT_GROUPS}|{_SPACED_GROUPS}|[-+]?\d*)(?:,\d*)?{_EXPONENT}"
 
 
 def fold(text: object) -> str:
@@ -99,8 +101,8 @@ def _as_numbers(
         return None
     if len(marks) == 2:
         marks = {_choose_mark(values, file_marks, separator)}
-    grouping = "." if marks == {","} else ","
-    plain = values.str.replace(grouping, "", regex=False).str.replace(",", ".", regex=False)
+    grouping = _SPACES + (r"|\." if marks == {","} else "|,")
+    plain = values.str.replace(grouping, "", regex=True).str.replace(",", ".", regex=False)
     try:
         numbers = plain.astype(float)
     except ValueError:

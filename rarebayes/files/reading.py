@@ -2,6 +2,7 @@
 
 import csv
 import io
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 from pathlib import Path
@@ -121,7 +122,7 @@ def _read_workbook(path: Path, wanted: Collection[str], sheet: str | None) -> pd
 
 def _read_text(path: Path, wanted: Collection[str], encoding: str) -> tuple[pd.DataFrame, str]:
     try:
-        text = path.read_text(encoding=encoding)
+        text = unicodedata.normalize("NFC", path.read_text(encoding=encoding))
     except (UnicodeError, LookupError) as error:
         raise ValueError(
             f"path={str(path)!r} is not text in encoding={encoding!r} ({error}). Save it as "

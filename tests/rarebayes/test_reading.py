@@ -23,6 +23,7 @@ def assert_clean(table):
     [
         "region,yes,p\nÅland,1274,0.75\nÎle,95,0.125",
         "\ufeffregion;yes;p\r\nÅland;1274;0,75\r\nÎle;95;0,125\r\n",
+        "region;yes;p\nA\u030aland;1\xa0274;0,75\nÎle;95;0,125\n",
         "region;yes;p\nÅland;1.274;0,75\nÎle;95;0,125\n",
         'region,yes,p\nÅland,"1,274",0.75\nÎle,95,0.125\n',
         "Region\tYES\tP\nÅland\t1274\t0.75\nÎle\t95\t0.125\n",
