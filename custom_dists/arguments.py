@@ -78,7 +78,7 @@ def observed_counts(observed: Any, n: Any = None) -> Any:
     if checks.is_symbolic(observed):
         return _observed_tensor(observed)
     if isinstance(observed, np.ma.MaskedArray):
-        observed = observed.astype(float).filled(np.nan)
+        observed = np.ma.filled(observed.astype(float), np.nan)
     # Floats, because PyMC wraps integers to 32 bits.
     values = checks.as_floats("observed", observed)
     present = np.where(np.isnan(values), 0, values)

@@ -1,7 +1,7 @@
 """Pieces that the distributions share."""
 
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -26,7 +26,7 @@ class NativeRV(SymbolicRandomVariable):
         raise NotImplementedError
 
     @classmethod
-    def rv_op(cls: type[Self], *params: Any, size: Any = None, rng: Any = None) -> TensorVariable:
+    def rv_op(cls, *params: Any, size: Any = None, rng: Any = None) -> TensorVariable:
         params = tuple(map(as_float, params))
         rng, size = normalize_rng_param(rng), normalize_size_param(size)
         known = None if rv_size_is_none(size) else infer_static_shape(size)[1]
@@ -34,7 +34,7 @@ class NativeRV(SymbolicRandomVariable):
 
 
 @lru_cache(maxsize=256)
-def _op(kind: type[NativeRV], size_type: Any, known: Any, *param_types: Any) -> NativeRV:
+def _op(kind: Any, size_type: Any, known: Any, *param_types: Any) -> NativeRV:
     """Build the draw on stand-ins, once for each set of types: that is most of a model's cost.
 
     `known` has each length of the size that is a constant, and None for the others.

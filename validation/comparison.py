@@ -179,7 +179,7 @@ class Comparison(Printable):
             f"{self.false_alarm:.2%} of runs."
             + (f" Linex rows that sampling cannot check: {skipped:,}." if skipped else ""),
             f"An error in any mean of {sds:.2g} posterior standard deviations would be detected 9 "
-            "times in 10. The column `detectable` gives that smallest error for each row.",
+            "times in 10. The column 'detectable' gives that smallest error for each row.",
         ]
 
 

@@ -111,10 +111,10 @@ class PriorShape:
     def of(cls, prior: Any, shape: Any, name: str = "prior") -> "PriorShape":
         checks.instance(name, prior, PROPORTION_PRIORS, "priors.Beta, Gamma or KClass")
         if isinstance(prior, priors.Beta):
-            values = prior.alpha, prior.beta, 0.0, 0.0, 0.0
+            values = [prior.alpha, prior.beta, 0.0, 0.0, 0.0]
         else:
             deltas = (prior.parameters.get(delta, 0.0) for delta in ("delta3", "delta4"))
-            values = prior.alpha, 1.0, prior.beta, *deltas
+            values = [prior.alpha, 1.0, prior.beta, *deltas]
         return cls(*(np.broadcast_to(value, shape).ravel() for value in values))
 
     @classmethod

@@ -184,7 +184,8 @@ class PoissonFit(SurveyFit):
         `shift` is the plug-in prevalence less what the count alone gives; `shift_in_se` measures
         it in that count's standard errors. An improper prior implies no prevalence.
         """
-        implied = dict.fromkeys(("prior_prevalence", "prior_lower", "prior_upper"), np.nan)
+        columns = "prior_prevalence", "prior_lower", "prior_upper"
+        implied: dict[str, Any] = dict.fromkeys(columns, np.nan)
         if self.rate_prior.is_proper:
             prior = rate_posterior(0, 0, prior=self.rate_prior)
             rates = prior.mean(), *prior.interval()

@@ -83,7 +83,7 @@ def _value(node: ast.expr | None, option: str, module: ModuleType | None) -> Any
 
 
 def _build(name: str, given: dict[str, Any], option: str, module: ModuleType) -> Any:
-    kinds = {
+    kinds: dict[str, Any] = {
         known: kind
         for known in module.__all__
         if isinstance(kind := getattr(module, known), type) and not _is_base(kind)

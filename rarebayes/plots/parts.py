@@ -43,7 +43,7 @@ def ranges(ax: Axes, lower: Any, upper: Any, rows: Any = None, **style: Any) -> 
     ends = ends[np.isfinite(ends)] if np.isfinite(ends).any() else np.zeros(1)
     reach = 0.25 * (np.ptp(ends) or 1)
     left, right = (np.clip(end, ends.min() - reach, ends.max() + reach) for end in (lower, upper))
-    style = {"color": BLUE, "height": 0.4} | style
+    style = {"color": BLUE, "height": 0.4, **style}
     ax.use_sticky_edges = False
     ax.barh(rows, right - left, left=left, edgecolor=style["color"], linewidth=1, **style)
     for drawn, end, arrow in ((left, lower, "<"), (right, upper, ">")):
