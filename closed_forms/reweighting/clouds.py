@@ -14,7 +14,7 @@ import numpy as np
 from rarebayes.closed_forms.approximation.weights import smooth
 from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.numerics import blocks
-from rarebayes.closed_forms.reweighting.statistics import Statistic, Target, normalised
+from rarebayes.closed_forms.reweighting.statistics import Target, kernel_density, normalised
 
 GROUPS = 40
 # Reported errors are this many standard errors, so that a true value seldom lies outside them.
@@ -61,6 +61,7 @@ class CheckedSurface(Surface, Protocol):
 class Weighting(Protocol):
     """How the weights of a model's nodes, and its quantities there, depend on the prior."""
 
+    nodes: Array
     size: int
 
     def log_weights(self, points: Array) -> Array:
@@ -154,15 +155,8 @@ class Draws(Cloud):
         return 1 / (weights @ weights), _tail_shape(weights)
 
     def density(self, quantity: Any, point: Array, x: Array) -> Array:
-        """Return a kernel estimate on an even grid, for plots."""
-        weights, values = self.weights(point[None]), self.weighting.values(quantity, point[None])
-        low, high = (Statistic("quantile", q).value(weights, values)[0] for q in (0.25, 0.75))
-        step = x[1] - x[0]
-        width = max(0.8 * (high - low) * np.square(weights).sum() ** 0.2, step)
-        edges = np.append(x - step / 2, x[-1] + step / 2)
-        kernel = np.exp(-0.5 * ((x[:, None] - x) / width) ** 2)
-        masses = np.histogram(values[0], edges, weights=weights[0])[0]
-        return kernel @ masses / kernel.sum(axis=1) / step
+        values = self.weighting.values(quantity, point[None])[0]
+        return kernel_density(values, self.weights(point[None])[0], x)
 
     def group_sums(self, terms: Array) -> Array:
         return np.bincount(self.group, terms, GROUPS)

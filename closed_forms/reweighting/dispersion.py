@@ -43,11 +43,13 @@ def dispersion(family: Family, counts: Counts, start: Array) -> Dispersion:
 
     mean, variance = family.moments(find_mode(derivatives, start).point, counts)
     held = variance > 1e-7 * variance.mean()
-    squares, variance = (counts.events - mean)[held] ** 2, variance[held]
+    mean, variance = mean[held], variance[held]
+    squares = (counts.events[held] - mean) ** 2
     freedom = max(freedom - int(np.count_nonzero(counts.trials[~held])), 1)
     pearson = float((squares / variance).sum())
     # Pearson's statistic is noisy for rare counts; Dean and Lawless's score test is not.
-    scores = [(pearson - freedom) / np.sqrt((2 + 1 / variance).sum())]
+    kurtosis = 1 / variance + 6 * np.maximum(variance - mean, 0) / mean**2
+    scores = [(pearson - freedom) / np.sqrt((2 + kurtosis).sum())]
     if family.link == "exp" and not family.extra:
         scores.append((squares - counts.events[held]).sum() / np.sqrt(2 * variance @ variance))
     return Dispersion(pearson / freedom, float(max(scores)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,14 @@ type Progress = Callable[[Sequence[Any]], Iterable[Any]]
 _MOST_MOVES = 8
 _STEP_SHARES = (1.0, 0.4, 0.15)
 _LEAST_PROBABILITY = 1e-9
+_TINY = 1e-300
 
 
 class Source:
     """A way to evaluate the posterior under any prior of `region`.
 
     `tolerance` is that of a search, relative to the spread of a summary over the set, and
-    `screened` is the number of priors that a search tries first. It takes `at_once` targets together.
+    `screened` is the number of priors that it tries first. It takes `at_once` targets together.
     """
 
     region: Region
@@ -47,6 +49,10 @@ class Source:
         """Improve a guide's optimum by cheap means, before it is covered."""
         return point
 
+    def rivals(self, target: Target, point: Array) -> Sequence[Array]:
+        """Return priors to compare with an optimum, where the guides are too rough to rank them."""
+        return ()
+
 
 def find_extremes(
     source: Source, targets: Sequence[Target], signs: tuple[int, ...], progress: Progress = iter
@@ -67,8 +73,12 @@ def _until_stable(
     """Search again for as long as settling gives the source a better guide."""
     while True:
         guides = source.guides
-        searches = [_search(source, source.region, guide, targets) for guide in guides]
-        optima = [search.extremes(signs=signs, screen=source.screened) for search in searches]
+        optima = [
+            _Searcher(guide, targets, source.region, source.tolerance).extremes(
+                signs, source.screened
+            )
+            for guide in guides
+        ]
         found = [
             tuple(
                 Ascent(source, target, sign).best(guides, [each[side][row] for each in optima])
@@ -80,16 +90,47 @@ def _until_stable(
             return found
 
 
-def _search(source: Source, region: Region, surface: Surface, targets: Sequence[Target]) -> Search:
-    def values(which: Array, points: Array) -> Array:
+@dataclass(frozen=True)
+class _Searcher:
+    """The search of one surface. Summaries that can span many magnitudes are searched as logs."""
+
+    surface: Surface
+    targets: Sequence[Target]
+    region: Region
+    tolerance: float
+
+    @cached_property
+    def _is_logged(self) -> Array:
+        kinds = [(each.statistic.kind, getattr(each.quantity, "link", "")) for each in self.targets]
+        return np.array([kind == "var" or (kind, link) == ("mean", "exp") for kind, link in kinds])
+
+    def _values(self, which: Array, points: Array) -> Array:
         # With gradients at hand, a search asks for values only at points that all targets share.
-        return surface.screen([targets[index] for index in which], points[0])
+        values = self.surface.screen([self.targets[index] for index in which], points[0])
+        return np.where(self._is_logged[which, None], np.log(np.maximum(values, _TINY)), values)
 
-    def slopes(which: Array, points: Array) -> tuple[Array, Array]:
-        return surface.slopes([targets[index] for index in which], points)
+    def _slopes(self, which: Array, points: Array) -> tuple[Array, Array]:
+        values, gradients = self.surface.slopes([self.targets[index] for index in which], points)
+        sizes = np.where(logged := self._is_logged[which], np.maximum(values, _TINY), 1)
+        return np.where(logged, np.log(sizes), values), gradients / sizes[:, None]
 
-    least = [_LEAST_PROBABILITY * (target.statistic.kind == "probability") for target in targets]
-    return Search(region, len(targets), values, slopes, source.tolerance, np.array(least))
+    def _search(self, atol: Any) -> Search:
+        size = len(self.targets)
+        return Search(self.region, size, self._values, self._slopes, self.tolerance, atol)
+
+    def _restored(self, found: Optimum) -> Optimum:
+        sizes = np.exp(np.where(self._is_logged, found.value, 0))
+        values = np.where(self._is_logged, sizes, found.value)
+        return Optimum(values, found.point, found.error * sizes)
+
+    def extremes(self, signs: tuple[int, ...], screen: int | None) -> list[Optimum]:
+        is_chance = np.array([each.statistic.kind == "probability" for each in self.targets])
+        search = self._search(_LEAST_PROBABILITY * is_chance)
+        return list(map(self._restored, search.extremes(signs=signs, screen=screen)))
+
+    def polish(self, sign: int, here: Estimate) -> Optimum:
+        atol = here.error / 100 / (max(here.value, _TINY) if self._is_logged[0] else 1)
+        return self._restored(self._search(atol).polish(0, sign, here.point[None]))[0]
 
 
 @dataclass(frozen=True)
@@ -102,17 +143,28 @@ class Ascent:
 
     def best(self, guides: Sequence[Surface], optima: Sequence[Optimum]) -> Estimate:
         """Settle the first guide's optimum, and that of any guide which expects to beat it."""
-        best = self.settle(optima[0].point, guides[0])
+        source, target = self.source, self.target
+        best = self.settle(source.rehearse(target, self.sign, optima[0].point), guides[0])
         for guide, optimum in zip(guides[1:], optima[1:], strict=True):
-            promise = optimum.value - guide.screen([self.target], best.point[None])[0, 0]
+            promise = optimum.value - guide.screen([target], best.point[None])[0, 0]
             if self.sign * promise > best.error / 4:
-                other = self.settle(optimum.point, guide)
-                best = other if self._gain(best, other) > 0 else best
-        return replace(best, error=best.error + optima[0].error)
+                best = self._better(best, self.settle(optimum.point, guide))
+        rivals = [source.cover(target, point)[1] for point in source.rivals(target, best.point)]
+        if rivals:
+            rival = reduce(self._better, rivals)
+            if self._gain(best, rival) > -rival.error:
+                best = self._better(best, self.settle(rival.point))
+        # A guide's own search error counts only where its optimum stands.
+        is_kept = np.array_equal(best.point, optima[0].point)
+        return replace(
+            best, error=best.error + is_kept * min(optima[0].error, abs(best.value) + best.error)
+        )
+
+    def _better(self, first: Estimate, second: Estimate) -> Estimate:
+        return second if self._gain(first, second) > 0 else first
 
     def settle(self, point: Array, guide: Surface | None = None) -> Estimate:
         """Climb from a point, covering each new prior that the last surface cannot vouch for."""
-        point = self.source.rehearse(self.target, self.sign, point)
         surface, here = self.source.cover(self.target, point)
         gain = 0.0
         for _ in range(0 if surface is guide else _MOST_MOVES):
@@ -121,7 +173,7 @@ class Ascent:
                 return self._with_doubt(surface, here)
             there = surface.estimate(self.target, goal)
             if not there.failure:
-                return self._with_doubt(surface, there if self._gain(here, there) > 0 else here)
+                return self._with_doubt(surface, self._better(here, there))
             moved = self._step(here, goal)
             if moved is None:
                 return self._with_doubt(surface, here)
@@ -154,10 +206,9 @@ class Ascent:
         region = self._open_to(surface, here.point)
         if not region.free.any():
             return None
-        search = replace(
-            _search(self.source, region, surface, [self.target]), atol=here.error / 100
+        summit = _Searcher(surface, [self.target], region, self.source.tolerance).polish(
+            self.sign, here
         )
-        summit = search.polish(0, self.sign, here.point[None])[0]
         return summit.point if self.sign * (summit.value - here.value) > here.error / 100 else None
 
     def _open_to(self, surface: CheckedSurface, point: Array) -> Region:

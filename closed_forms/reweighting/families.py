@@ -25,6 +25,9 @@ class Counts:
     events: Array
     trials: Array
 
+    def first(self, rows: int) -> "Counts":
+        return Counts(*(values[:rows] for values in vars(self).values()))
+
     def merged(self, by_offset: bool) -> tuple["Counts", Array]:
         """Add up rows with the same predictors. Return them, and where each old row went."""
         mixing = np.random.default_rng(0).uniform(1, 2, self.matrix.shape[1] + 1)
@@ -123,10 +126,14 @@ class Binomial(Family):
 
     def __init__(self, counts: Counts) -> None:
         super().__init__(counts.merged(by_offset=True)[0])
+        # The tiles hold the whole likelihood, so that nothing cancels when nearly all say yes.
+        self._pull, self._failures = 0 * self._pull, self.counts.trials - self.counts.events
 
     def _tile(self, rows: slice, columns: Array) -> Array:
-        linear = self.counts.matrix[rows] @ columns + self.counts.offset[rows, None]
-        return self.counts.trials[rows] @ _softplus(linear)
+        counts = self.counts
+        linear = counts.matrix[rows] @ columns + counts.offset[rows, None]
+        above, total = np.maximum(linear, 0), counts.trials[rows] @ _log1p_tail(linear)
+        return total + self._failures[rows] @ above + counts.events[rows] @ (above - linear)
 
     def moments(self, x: Array, counts: Counts) -> tuple[Array, Array]:
         linear = counts.matrix @ x + counts.offset
@@ -135,15 +142,17 @@ class Binomial(Family):
 
     def _through_rows(self, x: Array) -> tuple[float, Array, Array]:
         counts = self.counts
-        mean, variance = self.moments(x, counts)
-        value = self._pull @ x - self._tile(slice(None), x[:, None])[0]
-        return value, (counts.events - mean) @ counts.matrix, variance
+        linear = counts.matrix @ x + counts.offset
+        yes, no = special.expit(linear), special.expit(-linear)
+        gradient = (counts.events * no - self._failures * yes) @ counts.matrix
+        return -self._tile(slice(None), x[:, None])[0], gradient, counts.trials * yes * no
 
     def _first_guess(self) -> tuple[Array, Array]:
         events, trials = self.counts.events, self.counts.trials
-        overall = (events.sum() + 0.5) / (trials.sum() + 1)
-        share = (events + overall) / (trials + 1)
-        return special.logit(share), trials * share * (1 - share)
+        yes, no = (
+            count + (count.sum() + 0.5) / (trials.sum() + 1) for count in (events, trials - events)
+        )
+        return np.log(yes / no), trials * yes * no / (yes + no) ** 2
 
 
 class NegativeBinomial(Family):
@@ -219,7 +228,11 @@ class NegativeBinomial(Family):
         return linear - np.log(counts.trials), mean / (1 + mean / counts.trials)
 
 
-FAMILIES = {"poisson": Poisson, "binomial": Binomial, "negative_binomial": NegativeBinomial}
+FAMILIES: dict[str, type[Family]] = {
+    "poisson": Poisson,
+    "binomial": Binomial,
+    "negative_binomial": NegativeBinomial,
+}
 
 
 def _guess_log_mean(events: Array, exposure: Array) -> tuple[Array, Array]:
@@ -228,7 +241,11 @@ def _guess_log_mean(events: Array, exposure: Array) -> tuple[Array, Array]:
 
 
 def _softplus(x: Array) -> Array:
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.minimum(np.abs(x), 700)))
+    return np.maximum(x, 0) + _log1p_tail(x)
+
+
+def _log1p_tail(x: Array) -> Array:
+    return np.log1p(np.exp(-np.minimum(np.abs(x), 700)))
 
 
 def _rest(x: Array) -> Array:

@@ -20,6 +20,7 @@ from rarebayes.closed_forms.reweighting.statistics import Target
 METHOD = "Laplace's approximation"
 
 _QUICK_MODES = 100_000
+_STRAINED = 0.02
 _NUMBERS_KEPT = 3_000_000
 _Z, _Z_WEIGHTS = hermegauss(32)
 _Z_WEIGHTS /= _Z_WEIGHTS.sum()
@@ -31,8 +32,13 @@ class Likelihood(Protocol):
     It may also say how many `rows` it adds up, and that it `is_concave`.
     """
 
-    size: int
-    start: Array
+    @property
+    def size(self) -> int:
+        """The number of unknowns."""
+
+    @property
+    def start(self) -> Array:
+        """Where a search for the mode may begin."""
 
     def values(self, points: Array) -> Array:
         """Return the value at each row."""
@@ -76,6 +82,9 @@ class Quadratic:
                 "The coefficients are too closely tied to tell apart. Centre the predictors."
             ) from None
         return self.centre + solved[:, 0], solved[:, 1:]
+
+    def means(self, points: Array) -> Array:
+        return self._solve(points, np.zeros((1, 0, len(self.centre))))[0]
 
     def screen(self, targets: Sequence[Target], points: Array) -> Array:
         found = np.empty((len(targets), len(points)))
@@ -140,7 +149,7 @@ def _by_mean_and_sd(target: Target, mean: Any, sd: Any) -> tuple[Any, Any, Any]:
 class Laplace(Source):
     """The mode and curvature under each prior. The other sources are built on it."""
 
-    tolerance = 1e-7
+    tolerance = 1e-5
 
     def __init__(self, likelihood: Likelihood, region: Region) -> None:
         self.likelihood, self.region = likelihood, region
@@ -165,25 +174,62 @@ class Laplace(Source):
             log_prior, pull = prior.log_density(x)
             return value + log_prior + np.sum(tilt * x), gradient + pull + tilt, hessian - precision
 
-        return find_mode(derivatives, self.central_mode.point if start is None else start)
+        return find_mode(derivatives, self._likely_mode(point) if start is None else start)
+
+    def _likely_mode(self, point: Array) -> Array:
+        """Start at the guide's mode, unless that is so far off that the guide means little."""
+        centre = self.central_mode.point
+        guess = self.guide.means(point[None])[0]
+        return (
+            guess if (guess - centre) @ self.guide.information @ (guess - centre) < 25 else centre
+        )
+
+    def skew(self, mode: Mode) -> Array:
+        """Return the mean less the mode, to the next order in Laplace's expansion."""
+        step, gradient = 0.05, self.likelihood.gradient
+        with np.errstate(all="ignore"):
+            around = [
+                gradient(mode.point + way)[1]
+                for way in step * np.vstack([mode.root.T, -mode.root.T])
+            ]
+            bend = (np.sum(around, axis=0) - len(around) * gradient(mode.point)[1]) / step**2
+            shift, reach = mode.covariance @ bend / 2, 2 * np.linalg.norm(mode.root, axis=1)
+            return np.nan_to_num(reach * np.tanh(shift / reach))
 
     def quadratic(self, point: Array, mode: Mode, centre: Array | None = None) -> Quadratic:
         """Expand the likelihood at a mode. A `centre` moves the posterior there, to mend skew."""
         unroot = np.linalg.inv(mode.root)
         information = unroot.T @ unroot - Normals(point).precision(len(unroot))
-        # A likelihood that curves up would make the posterior under a wider prior improper.
-        curvatures, axes = np.linalg.eigh(mode.root.T @ information @ mode.root)
-        rows = np.sqrt(np.maximum(curvatures, 0))[:, None] * axes.T @ unroot
-        return Quadratic(point, mode.point if centre is None else centre, rows.T @ rows)
+        try:
+            np.linalg.cholesky(information)
+        except np.linalg.LinAlgError:
+            # A likelihood that curves up would make the posterior under a wider prior improper.
+            curvatures, axes = np.linalg.eigh(mode.root.T @ information @ mode.root)
+            rows = np.sqrt(np.maximum(curvatures, 0))[:, None] * axes.T @ unroot
+            information = rows.T @ rows
+        return Quadratic(point, mode.point if centre is None else centre, information)
 
     @cached_property
     def guide(self) -> Quadratic:
         return self.quadratic(self.central, self.central_mode)
 
-    @property
+    @cached_property
     def guides(self) -> tuple[Surface, ...]:
-        """Many rows make a mode for each prior slow to find, and one expansion good for all."""
-        return (self if self.rows * self.likelihood.size < _QUICK_MODES else self.guide,)
+        """Where the set moves the mode little, or modes are slow to find, one expansion serves."""
+        is_quick = self.rows * self.likelihood.size < _QUICK_MODES
+        return (self if is_quick and self._strain() > _STRAINED else self.guide,)
+
+    def _strain(self) -> float:
+        """Return the worst error of the guide's modes, in posterior standard deviations."""
+        mode, guide = self.central_mode, self.guide
+        shifts = guide.means(self.members) - mode.point
+        slope = self.likelihood.gradient(mode.point)[1]
+        with np.errstate(all="ignore"):
+            slopes = np.array([self.likelihood.gradient(mode.point + s)[1] for s in shifts])
+            errors = (slopes - slope + shifts @ guide.information) @ mode.covariance
+            return float(
+                np.nan_to_num(np.abs(errors / np.linalg.norm(mode.root, axis=1)), nan=np.inf).max()
+            )
 
     def at(self, point: Array) -> Quadratic:
         key = point.tobytes()

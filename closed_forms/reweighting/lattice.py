@@ -10,16 +10,16 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from rarebayes.closed_forms.checks import Array
-from rarebayes.closed_forms.numerics import solve_increasing
 from rarebayes.closed_forms.reweighting.clouds import Cloud, Estimate
+from rarebayes.closed_forms.reweighting.margins import Margin
 from rarebayes.closed_forms.reweighting.normal_priors import Contrast, NormalWeighting
-from rarebayes.closed_forms.reweighting.statistics import Statistic, Target
+from rarebayes.closed_forms.reweighting.statistics import Target
 
 _RIM_FACTOR = 3
-_ENTRIES_KEPT = 10_000_000
+_ENTRIES_KEPT = 3_000_000
+_UNRESOLVED = "the quadrature rule does not resolve the posterior"
 
 
 @dataclass(frozen=True)
@@ -78,11 +78,13 @@ class Lattice(Cloud):
         margin = self.margin(quantity)
         return np.maximum(margin.density(margin.masses(self.weights(point[None])), x), 0)
 
-    def margin(self, contrast: Contrast) -> "Margin":
+    def margin(self, contrast: Contrast) -> Margin:
         if contrast not in self._margins:
             if sum(kept.entries for kept in self._margins.values()) > _ENTRIES_KEPT:
                 self._margins = {}
-            self._margins[contrast] = Margin(self.grid, contrast)
+            grid, vector = self.grid, contrast.vector
+            origin = vector @ grid.centre + contrast.offset
+            self._margins[contrast] = Margin(grid.index, vector @ grid.basis, origin)
         return self._margins[contrast]
 
     def summary(self, target: Target, points: Array, weights: Array) -> Array:
@@ -99,99 +101,18 @@ class Lattice(Cloud):
 
     def estimate(self, target: Target, point: Array) -> Estimate:
         weights, statistic = self.weights(point[None]), target.statistic
-        value, terms = self.terms(target, point, weights[0])
-        passes = self.resolves(weights)[0]
+        if not self.resolves(weights)[0]:
+            return Estimate(point, np.nan, np.inf, "quadrature", _UNRESOLVED)
+        (value, terms), passes = self.terms(target, point, weights[0]), True
         if statistic.is_moment:
             sizes = np.abs(terms)
             error = np.abs(self._waves @ terms).max() + _RIM_FACTOR * sizes[self.grid.rim].sum()
-            passes &= error <= 50 * self.tolerance * sizes.sum() + 1e-15 * abs(value)
+            passes = error <= 50 * self.tolerance * sizes.sum() + 1e-15 * abs(value)
         else:
             margin = self.margin(target.quantity)
             error = margin.ripple(weights[0]) + _RIM_FACTOR * weights[0, self.grid.rim].sum()
             if statistic.kind == "quantile":
-                passes &= error < 0.01 * statistic.tail
+                passes = error < 0.01 * statistic.tail
                 error /= max(margin.density(margin.masses(weights), np.array([value]))[0], 1e-300)
-        failure = "" if passes else "the quadrature rule does not resolve the posterior"
+        failure = "" if passes else _UNRESOLVED
         return Estimate(point, value, error + 1e-15 * abs(value), "quadrature", failure)
-
-
-class Margin:
-    """A contrast's marginal distribution, as masses at evenly spaced places.
-
-    A step does not suit the trapezoid rule. But the posterior has no frequency above the
-    lattice's, so the step can be cut off there too, which makes it the smooth sine integral.
-    """
-
-    def __init__(self, grid: Grid, contrast: Contrast) -> None:
-        strides = contrast.vector @ grid.basis
-        self._step = np.abs(strides).max()
-        self._origin = contrast.vector @ grid.centre + contrast.offset
-        self._along = grid.index @ (strides / self._step)
-        self._places, self._sharing = self._along, None
-        if len(strides) > 1:
-            self._places = np.arange(np.floor(self._along.min()) - 4, self._along.max() + 5)
-            self._sharing = _sinc_table(self._along, self._places)
-
-    @property
-    def entries(self) -> int:
-        return self._along.size if self._sharing is None else self._sharing.size
-
-    def masses(self, weights: Array) -> Array:
-        return weights if self._sharing is None else weights @ self._sharing
-
-    def _below(self, place: Array) -> Array:
-        return 0.5 + special.sici(np.pi * (place[..., None] - self._places))[0] / np.pi
-
-    def _place(self, x: Array) -> Array:
-        return (x - self._origin) / self._step
-
-    def density(self, masses: Array, x: Array) -> Array:
-        kernel = np.sinc(self._place(x)[..., None] - self._places)
-        return (masses * kernel).sum(axis=-1) / self._step
-
-    def ripple(self, weights: Array) -> float:
-        """Bound the error of the CDF by what the posterior holds at the highest frequency."""
-        return float(np.abs(weights @ np.exp(1j * np.pi * self._along))) / 2
-
-    def _inside(self, statistic: Statistic) -> Array:
-        above, below = self._below(self._place(np.array([statistic.above, statistic.at])))
-        return below - above
-
-    def value(self, statistic: Statistic, masses: Array) -> Array:
-        if statistic.kind == "probability":
-            return masses @ self._inside(statistic)
-
-        def residual(which: Array, place: Array) -> tuple[Array, Array]:
-            miss = (masses[which] * self._below(place)).sum(axis=1) - statistic.at
-            return miss, self._step * self.density(masses[which], self._origin + self._step * place)
-
-        order = np.argsort(self._places)
-        start = self._places[order][(np.cumsum(masses[:, order], 1) >= statistic.at).argmax(axis=1)]
-        return self._origin + self._step * solve_increasing(
-            residual, start - 3, start + 3, start, 1e-9
-        )
-
-    def influence(self, statistic: Statistic, weights: Array) -> tuple[float, Array]:
-        masses = self.masses(weights[None])
-        value = self.value(statistic, masses)
-        if statistic.kind == "probability":
-            effect = self._inside(statistic)
-        else:
-            effect = -self._below(self._place(value))[0] / max(
-                self.density(masses, value)[0], 1e-300
-            )
-        return float(value[0]), effect if self._sharing is None else self._sharing @ effect
-
-
-def _sinc_table(along: Array, places: Array) -> Array:
-    """Return sinc(along − place) for whole-numbered places, with one sine for each row."""
-    nearest = np.round(along)
-    fraction = along - nearest
-    fraction[fraction == 0] = 1e-20
-    table = nearest[:, None] - places
-    table += fraction[:, None]
-    np.divide(
-        (np.sin(np.pi * fraction) / np.pi * (1 - 2 * (nearest % 2)))[:, None], table, out=table
-    )
-    table *= 1 - 2 * (places % 2)
-    return table

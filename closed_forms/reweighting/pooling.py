@@ -25,7 +25,7 @@ class Pool:
         self._mass = np.ones(len(run)) if mass is None else mass
         self._totals = np.bincount(run, self._mass)
         self._log_densities = log_densities
-        self.log_mixture, self._shares = self._solve()
+        self.log_mixture, self.shares = self._solve()
 
     def _mixture(self, shifts: Array) -> tuple[Array, Array]:
         logs = self._log_densities + shifts[:, None]
@@ -76,9 +76,9 @@ class Pool:
         sums = np.bincount(group, terms, GROUPS)
         if len(self._totals) == 1:
             return sums
-        pull = np.linalg.solve(self._own_curvature, self._shares @ terms)
-        return sums + np.bincount(group, pull @ self._shares - pull[self._run], GROUPS)
+        pull = np.linalg.solve(self._own_curvature, self.shares @ terms)
+        return sums + np.bincount(group, pull @ self.shares - pull[self._run], GROUPS)
 
     @cached_property
     def _own_curvature(self) -> Array:
-        return self._curvature(self._shares)
+        return self._curvature(self.shares)

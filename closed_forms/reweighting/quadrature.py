@@ -17,17 +17,18 @@ from rarebayes.closed_forms.reweighting.statistics import Target, normalised
 
 @dataclass(frozen=True)
 class Plan:
-    """For one number of unknowns: the coarse rules' tolerance, and the largest lattice."""
+    """For one number of unknowns: the coarse rules' tolerance, and the largest lattices."""
 
     tolerance: float
+    most_shared: int
     most_nodes: int
 
 
 PLANS = {
-    1: Plan(1e-8, 200_000),
-    2: Plan(1e-6, 80_000),
-    3: Plan(1e-4, 200_000),
-    4: Plan(1e-3, 400_000),
+    1: Plan(1e-8, 5_000, 200_000),
+    2: Plan(1e-6, 30_000, 80_000),
+    3: Plan(1e-4, 120_000, 200_000),
+    4: Plan(1e-3, 400_000, 400_000),
 }
 _NODES_KEPT = 1_000_000
 _MOST_NODES = 10_000_000
@@ -64,9 +65,11 @@ class Quadrature(Source):
             for block in shared.in_blocks(points):
                 weights = shared.weights(points[block])
                 resolved = shared.resolves(weights)
-                for row, target in enumerate(targets if resolved.any() else ()):
-                    found[row, block] = shared.summary(target, points[block], weights)
-                    done[row, block] = resolved & shared.holds_tail(target, weights)
+                held = block.start + np.flatnonzero(resolved)
+                weights = weights if resolved.all() else weights[resolved]
+                for row, target in enumerate(targets if len(held) else ()):
+                    found[row, held] = shared.summary(target, points[held], weights)
+                    done[row, held] = shared.holds_tail(target, weights)
         for index, row in np.argwhere(~done.T):
             found[row, index] = self.estimate(targets[row], points[index]).value
         return found
@@ -82,7 +85,7 @@ class Quadrature(Source):
                 if done[block].any():
                     found = shared.tilts(targets[block], points[block], weights)
                     values[block], gradients[block] = found
-        for row in np.flatnonzero(~done):
+        for row in np.flatnonzero(~done).tolist():
             lattice, _ = self.lattice(targets[row], points[row])
             (values[row],), (gradients[row],) = lattice.slopes([targets[row]], points[row, None])
         return values, gradients
@@ -125,7 +128,8 @@ class Quadrature(Source):
         centres = quadratic.centre + np.linalg.solve(precisions, pulls[..., None])[..., 0]
         depth = 8 - np.log(goal)
         for _ in range(8):
-            limit = min(self._plan.most_nodes, self._nodes_left)
+            most = self._plan.most_shared if len(points) > 1 else self._plan.most_nodes
+            limit = min(most, self._nodes_left)
             if _nodes_needed(precisions, basis, depth) > limit:
                 return None
             flood = Flood(self._laplace.likelihood, quadratic.centre, basis, points, tilt)

@@ -2,7 +2,8 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,19 +21,25 @@ from rarebayes.closed_forms.reweighting.statistics import Target
 _NUMBERS_KEPT = 30_000_000
 _MOST_GROWTH = 16
 _PILOT = 4000
+_AFFORDABLE = 5e7
 _SKEWED = 0.03
+_MISLEADING = 0.15
 _FEW = 25
 
 
 @dataclass(frozen=True)
 class Request:
-    """The posterior to be sampled: that under the prior at `point`, times exp(`tilt` · x) too."""
+    """The posterior to be sampled: that under the prior at `point`, times exp(`tilt` · x) too.
+
+    `spare` asks for that many times the draws, where they are cheap, to reach other priors with.
+    """
 
     laplace: Laplace
     point: Array
     tilt: Array
     least_ess: float
     rng: np.random.Generator
+    spare: float = 1.0
 
     @cached_property
     def mode(self) -> Mode:
@@ -57,7 +64,7 @@ type Sampler = Callable[[Request], Draws]
 class Sampled(Source):
     """Laplace's approximation guides the search, and `samplers` are tried in turn at its optima."""
 
-    tolerance = 1e-6
+    tolerance = 3e-4
 
     def __init__(
         self, laplace: Laplace, samplers: Sequence[Sampler], least_ess: float, seed: int
@@ -68,7 +75,9 @@ class Sampled(Source):
         # The widest prior of the set makes the posterior that best covers the others.
         spread = -np.log(Normals(laplace.members).sharpness).sum(axis=1)
         self._reference = self._widest(laplace.central, laplace.members[spread.argmax()])
-        self.shared = self.sample(self._reference)
+        # In many dimensions each optimum lies far from the reference, in its own direction.
+        spare = min(self.region.free.sum() / 10, 8, _AFFORDABLE / (laplace.rows * least_ess))
+        self.shared = self.sample(self._reference, spare=max(spare, 1))
 
     def _widest(self, central: Array, widest: Array) -> Array:
         size = Normals(central).size
@@ -76,35 +85,51 @@ class Sampled(Source):
         point[size : 2 * size] = self.region.upper[size : 2 * size]
         return point if self.region.contains(point) else widest
 
-    def sample(self, point: Array, tilt: Array | None = None) -> Draws:
+    def sample(
+        self, point: Array, tilt: Array | None = None, spare: float = 1.0, skipped: int = 0
+    ) -> Draws:
         """Return draws made for one prior. They do not depend on what was asked before."""
         tilt = np.zeros(self._laplace.likelihood.size) if tilt is None else tilt + 0.0
-        key = point.tobytes() + tilt.tobytes()
+        key = np.concatenate([point, tilt, [spare, skipped]]).tobytes()
         if key not in self._local:
             rng = np.random.default_rng([self._seed, zlib.crc32(key)])
-            cloud = self._first_to_pass(Request(self._laplace, point, tilt, self._least_ess, rng))
+            request = Request(self._laplace, point, tilt, self._least_ess, rng, spare)
+            cloud = _first_to_pass(self._samplers[skipped:], request)
             room = _NUMBERS_KEPT // (4 * len(tilt) * cloud.weighting.size)
             self._local = dict(list(self._local.items())[-room - 1 :]) | {key: cloud}
         return self._local[key]
 
-    def _first_to_pass(self, request: Request) -> Draws:
-        for sampler in self._samplers[:-1]:
-            try:
-                return sampler(request)
-            except AccuracyError:
-                continue
-        return self._samplers[-1](request)
-
     @cached_property
-    def guides(self) -> tuple[Surface, ...]:  # type: ignore[override]
+    def guides(self) -> tuple[Surface, ...]:
         """Skew can put an optimum on a hill that Laplace's guide ranks second, so others help."""
         guides = list(self._laplace.guides)
-        mode = self._laplace.mode(self._reference)
-        mean = self.shared.weights(self._reference[None])[0] @ self.shared.weighting.nodes
-        if np.abs((mean - mode.point) / np.linalg.norm(mode.root, axis=1)).max() > _SKEWED:
+        mode, skew = self._skew
+        if np.abs(skew).max() > _SKEWED:
+            mean = mode.point + skew * np.linalg.norm(mode.root, axis=1)
             guides.append(self._laplace.quadratic(self._reference, mode, mean))
         # In many dimensions a search on draws would find mostly their noise.
         return (*guides, self.shared) if self.region.free.sum() <= _FEW else tuple(guides)
+
+    @cached_property
+    def _skew(self) -> tuple[Mode, Array]:
+        """The mode under the widest prior, and how many standard deviations the mean is from it."""
+        mode = self._laplace.mode(self._reference)
+        mean = self.shared.weights(self._reference[None])[0] @ self.shared.weighting.nodes
+        return mode, (mean - mode.point) / np.linalg.norm(mode.root, axis=1)
+
+    def rivals(self, target: Target, point: Array) -> Sequence[Array]:
+        """Run through the scales of the coefficient whose skew matters most to the target."""
+        (mode, skew), size = self._skew, Normals(point).size
+        ties = mode.root @ (along := target.quantity.vector @ mode.root)
+        effects = np.abs(skew * ties / np.linalg.norm(mode.root, axis=1))[:size]
+        axis, spread = size + effects.argmax(), np.linalg.norm(along)
+        least, most = self.region.lower[axis], self.region.upper[axis]
+        # An exponential magnifies the guide's error.
+        if effects.max() / spread * (1 + np.abs(tilt_of(target)).any() * spread) < _MISLEADING:
+            return ()
+        scales = np.unique(np.geomspace(least, most, int(np.clip(2 + np.log(most / least), 3, 12))))
+        moved = np.where(np.arange(len(point)) == axis, scales[:, None], point)
+        return [p for p in moved if p[axis] != point[axis] and self.region.contains(p)]
 
     def rehearse(self, target: Target, sign: int, point: Array) -> Array:
         if not self.shared.estimate(target, point).failure:
@@ -112,29 +137,41 @@ class Sampled(Source):
         return Ascent(self._laplace, target, sign).settle(point).point
 
     def cover(self, target: Target, point: Array) -> tuple[Draws, Estimate]:
+        """Try the shared draws, then the prior's own, then more of those, then the next sampler."""
         cloud, found = self.shared, self.shared.estimate(target, point)
-        if found.failure:
-            found = (cloud := self.sample(point, tilt_of(target))).estimate(target, point)
+        for spare, skipped in [(1, 0), (4, 0), (1, 1)][: 1 + len(self._samplers)]:
+            if found.failure:
+                cloud = self.sample(point, tilt_of(target), spare, skipped)
+                found = cloud.estimate(target, point)
         if found.failure:
             raise AccuracyError(
-                f"Sampling by {found.method} cannot vouch for this summary: {found.failure}."
+                f"With {found.method}, no bound can be vouched for: {found.failure}."
             )
         return cloud, found
 
 
+def _first_to_pass(samplers: Sequence[Sampler], request: Request) -> Draws:
+    for sampler in samplers[:-1]:
+        with suppress(AccuracyError):
+            return sampler(request)
+    return samplers[-1](request)
+
+
 def importance(request: Request) -> Draws:
     """Draw from Student-t proposals. If their weights are uneven, learn better ones."""
-    size, guards = int(4 * request.least_ess), _guards(request)
-    proposal = around(request.mode, guards)
-    cloud = _weigh(request, proposal, size)
+    size, guards = 4 * request.least_ess * request.spare, _guards(request)
+    mode = replace(request.mode, point=request.mode.point + request.laplace.skew(request.mode))
+    proposal = around(mode, guards)
+    cloud = _weigh(request, proposal, int(size))
     ess, k = cloud.diagnose(request.point)
     if ess < request.least_ess or k > K_LIMIT:
         pilot = max(_PILOT, 150 * len(request.mode.point))
-        learnt = importance_sample(request.log_density, request.mode, pilot, request.rng, guards)
+        learnt = importance_sample(request.log_density, mode, pilot, request.rng, guards)
         proposal, size = learnt.proposal, 1.5 * request.least_ess * pilot / learnt.weights.ess
         ess, k = learnt.weights.ess, learnt.weights.pareto_k
         if k <= K_LIMIT and size <= _MOST_GROWTH * 4 * request.least_ess:
-            cloud = _weigh(request, proposal, int(max(size, 3 * request.least_ess)))
+            size = max(size, 3 * request.least_ess * request.spare)
+            cloud = _weigh(request, proposal, int(size))
             ess, k = cloud.diagnose(request.point)
     if not (ess >= request.least_ess and k <= K_LIMIT):
         raise AccuracyError(

@@ -54,7 +54,7 @@ class Statistic:
         if self.kind == "quantile":
             value, low, high = (end[0] for end in self._window(weights[None], values[None]))
             effect = np.clip(values, low, high) / (2 * _WINDOW * self.tail)
-            return value, effect - weights @ effect
+            return float(value), effect - weights @ effect
         if self.kind == "probability":
             values = self._holds(values)
         elif self.kind == "var":
@@ -91,6 +91,19 @@ def normalised(log_weights: Array) -> Array:
     weights = np.exp(np.maximum(log_weights, -600, out=log_weights), out=log_weights)
     weights /= np.maximum(weights.sum(axis=-1, keepdims=True), 1)
     return weights
+
+
+def kernel_density(values: Array, weights: Array, x: Array) -> Array:
+    """Estimate a density on an even grid, for plots. It stops where the values do."""
+    low, high = (
+        Statistic("quantile", q).value(weights[None], values[None])[0] for q in (0.25, 0.75)
+    )
+    step, held = x[1] - x[0], values[weights > 1e-100]
+    width = max(0.9 * (high - low) * (weights @ weights) ** 0.2, step)
+    inside = (x > held.min() - step) & (x < held.max() + step)
+    kernel = np.exp(-0.5 * ((x[:, None] - x) / width) ** 2) * inside
+    masses = np.histogram(values, np.append(x, x[-1] + step) - step / 2, weights=weights)[0]
+    return inside * (kernel @ masses) / np.maximum(kernel.sum(axis=1), 1e-300) / step
 
 
 def _expect(weights: Array, values: Array) -> Array:

@@ -15,7 +15,7 @@ from rarebayes.closed_forms import checks
 from rarebayes.closed_forms.approximation.weights import Weights
 from rarebayes.closed_forms.checks import AccuracyError, Array, Seed
 from rarebayes.closed_forms.reweighting.extremes import find_extremes
-from rarebayes.closed_forms.reweighting.statistics import Statistic, Target
+from rarebayes.closed_forms.reweighting.statistics import Statistic, Target, kernel_density
 from rarebayes.models.draws import CHAINS, DRAWS, as_dataset
 from rarebayes.models.imprecise.any_model_cloud import Element
 from rarebayes.models.imprecise.any_model_draws import given_run
@@ -38,7 +38,7 @@ def prior_bounds(
     over: Mapping[str, Any],
     *,
     idata: Any = None,
-    ess: float = 1000,
+    ess: float = 2000,
     max_runs: int = 60,
     random_seed: Seed = None,
 ) -> "ModelBounds":
@@ -129,8 +129,7 @@ class ModelBounds(ReweightedFit):
         ]
         return super().summary(rows, prob=prob)
 
-    def density(self, name: Any, prior: Mapping[str, Any], x: Any) -> Array:
-        """Return a kernel estimate of a posterior density under one prior, on an even grid."""
+    def density(self, name: Any, prior: Any, x: Array) -> Array:
         subject, point = self._quantity(name).subject, self._covered(prior)
         return self.source.cloud.density(subject, point, np.asarray(x))
 
@@ -146,8 +145,7 @@ class ModelBounds(ReweightedFit):
         posterior = as_dataset(drawn, graph.model.named_vars_to_dims, graph.model.coords)
         return xr.DataTree.from_dict({"posterior": posterior})
 
-    def prior_draws(self, name: Any, prior: Mapping[str, Any]) -> Array | None:
-        """Return draws of a variable from a prior, or None if the model cannot make them."""
+    def prior_density(self, name: Any, prior: Any, x: Array) -> Array | None:
         graph, subject = self.source.graph, self._quantity(name).subject
         if graph.model.potentials or not isinstance(subject, Element):
             return None
@@ -158,7 +156,8 @@ class ModelBounds(ReweightedFit):
                 )
             except NotImplementedError:
                 return None
-        return drawn.reshape(len(drawn), -1)[:, subject.column]
+        values = drawn.reshape(len(drawn), -1)[:, subject.column]
+        return kernel_density(values, np.full(len(values), 1 / len(values)), x)
 
     @cached_property
     def idata(self) -> xr.DataTree:

@@ -31,7 +31,7 @@ def given_run(graph: ModelGraph, idata: Any) -> Run:
     if not np.isfinite(positions).all():
         raise ValueError(f"idata has draws on or outside the model's support. {_REMEDY}.")
     stats = groups.get("sample_stats", {})
-    diverging = np.asarray(stats["diverging"] if "diverging" in stats else False)
+    diverging = np.asarray(stats.get("diverging", False))
     if problem := chains.problem(positions, diverging):
         raise ValueError(f"idata has not converged: {problem}. {_REMEDY}.")
     _require_same_density(graph, positions, point, stats)

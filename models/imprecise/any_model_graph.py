@@ -198,7 +198,7 @@ class ModelGraph:
 
     @contextmanager
     def at(self, point: Array) -> Iterator[pm.Model]:
-        """Set the model's data to what they were, and the hyperparameters to a point, for a while."""
+        """For a while, set the hyperparameters to a point, and other data to what they were."""
         given = {self.model[name]: v for name, v in self.hyperparameters.unpack(point).items()}
         before = {each: each.get_value(borrow=True) for each in self.data}
         try:

@@ -108,5 +108,5 @@ def _data_value(model: Any, name: Any) -> Array:
 
 
 def _keys(model: Any, name: str, value: Array) -> Sequence[Any]:
-    dims = model.named_vars_to_dims.get(name) or ()
+    dims: Sequence[str] = model.named_vars_to_dims.get(name) or []
     return (model.coords.get(dims[0]) if len(dims) == 1 else None) or range(value.size)

@@ -45,7 +45,7 @@ def converged(
         positions, diverging = run(draws, fine)
         if not (found := problem(positions, diverging, allowed)):
             return positions, diverging
-        diverges = diverging.mean() > allowed
+        diverges = bool(diverging.mean() > allowed)
         if diverges and fine:
             break
         draws, fine = draws * (1 if diverges else 3), fine or diverges
@@ -66,7 +66,9 @@ def quiet_pymc() -> Iterator[None]:
 
 def _as_cloud(request: Request, run: Run, draws: int, method: str, remedy: str) -> Draws:
     """Turn chains in whitened coordinates into a cloud. The likelihood cancels from its weights."""
-    whitened, _ = converged(run, draws, remedy)
+    # A log-concave posterior has no funnel to miss: it diverges only at the wall that zeros make.
+    is_concave = getattr(request.laplace.likelihood, "is_concave", False)
+    whitened, _ = converged(run, draws, remedy, 1.0 if is_concave else LARGEST_DIVERGENT_SHARE)
     nodes = request.mode.point + whitened.reshape(-1, whitened.shape[-1]) @ request.mode.root.T
     log_base, group = -request.prior.log_density(nodes)[0], chain_groups(*whitened.shape[:2])
     return replace(request, least_ess=len(nodes) / 4).cloud(nodes, log_base, group, method)

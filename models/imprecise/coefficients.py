@@ -14,7 +14,8 @@ from rarebayes.closed_forms.approximation.weights import Weights
 from rarebayes.closed_forms.checks import Array, Seed
 from rarebayes.closed_forms.imprecise.prior_set import PriorSet, as_prior_set
 from rarebayes.closed_forms.reweighting.laplace import Laplace, Likelihood
-from rarebayes.closed_forms.reweighting.normal_priors import Contrast
+from rarebayes.closed_forms.reweighting.normal_priors import Contrast, Normals
+from rarebayes.closed_forms.reweighting.outlines import directions_for, hausdorff
 from rarebayes.closed_forms.reweighting.statistics import Statistic, Target
 from rarebayes.models.imprecise.methods import METHODS, Methods
 from rarebayes.models.imprecise.reweighted import BOTH, UPPER, Quantity, ReweightedFit
@@ -134,27 +135,42 @@ class CoefficientBounds(ReweightedFit):
         directions = int(checks.scalar("directions", checks.count("directions", directions)))
         checks.require("directions", directions, 4 <= directions <= 720, "pass from 4 to 720")
         pair = [self._quantity(name) for name in (x, y)]
-        for name, each in zip("xy", pair, strict=True):
-            checks.one_of(name, each.link, ["identity"], "a coefficient")
+        if pair[0].key == pair[1].key or {each.link for each in pair} != {"identity"}:
+            raise ValueError(
+                f"x={x!r} and y={y!r} make no region. Pass two different coefficients."
+            )
         vectors = np.array([each.subject.vector for each in pair])
-        # Even directions suit a round region, so first make it roughly so.
         laplace, targets = self.methods.laplace, [Target(each.subject) for each in pair]
-        spread = np.cov(laplace.guide.screen(targets, laplace.members), ddof=0)
-        rounding = np.linalg.inv(
-            np.linalg.cholesky(spread + np.diag(1e-6 * np.diag(spread) + 1e-100))
+        ways = (
+            directions_for(laplace.guide.screen(targets, laplace.members).T, directions) @ vectors
         )
-        angles = np.linspace(0, 2 * np.pi, directions, endpoint=False)
-        ways = np.column_stack([np.cos(angles), np.sin(angles)]) @ rounding
-        ways = ways / np.abs(ways).max(axis=1, keepdims=True) @ vectors
         ends = self._ends([linear_quantity("", way) for way in ways], Statistic(), UPPER)
         means = [
             [self.methods.at(target, end.point).value for target in targets] for (end,) in ends
         ]
         return pd.DataFrame(means, columns=[each.label for each in pair])
 
-    def density(self, name: Any, prior: priors.Prior, x: Any) -> Array:
-        """Return the posterior density of a coefficient under one member, on an even grid."""
-        return self.methods.density(self._quantity(name).subject, self._point(prior), np.asarray(x))
+    def distance(self, other: "CoefficientBounds", x: Any, y: Any) -> float:
+        """Return the Hausdorff distance between this `region` and that of another fit."""
+        checks.instance("other", other, CoefficientBounds, "another fit with these coefficients")
+        return hausdorff(self.region(x, y).to_numpy(), other.region(x, y).to_numpy())
+
+    def density(self, name: Any, prior: Any, x: Array) -> Array:
+        return self.methods.density(self._linear(name), self._point(prior), x)
+
+    def prior_density(self, name: Any, prior: Any, x: Array) -> Array:
+        normal, size = Normals(self._point(prior)), len(self.names)
+        vector = self._linear(name).vector[:size]
+        variance = vector @ np.linalg.solve(normal.precision(size), vector)
+        return np.exp(-((x - vector @ normal.mean) ** 2) / (2 * variance)) / np.sqrt(
+            2 * np.pi * variance
+        )
+
+    def _linear(self, name: Any) -> Contrast:
+        quantity = self._quantity(name)
+        if quantity.link != "identity":
+            raise ValueError(f"name={name!r} has no density here. Pass the coefficient itself.")
+        return quantity.subject
 
     def draws(self, prior: priors.Prior | None = None) -> "xr.DataTree":
         """Return draws of the coefficients under a member, by default one at the set's centre."""
@@ -221,7 +237,7 @@ class CoefficientBounds(ReweightedFit):
             f"Priors, on the raw coefficients: {self.prior_set!r}.",
             "Bounds on a mean show how much the prior matters, and are not credible intervals. A "
             "robust interval holds the credible interval of every prior of the set.",
-            f"Found by a search of the set, with {_METHOD_NOTES[self.method]}.",
+            f"Found by a search of the set, using {_METHOD_NOTES[self.method]}.",
         ]
 
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,6 +29,7 @@ from rarebayes.models.imprecise.reweighted import (
     MOST_PRINTED_INTERVALS,
     CheckedBounds,
 )
+from rarebayes.models.progress import track
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -80,24 +81,40 @@ def imprecise_glm(
     checks.one_of("family", family, FAMILIES)
     checks.one_of("method", method, METHODS)
     frame, counts = read_counts(formula, data, family, exposure, trials, codes)
-    prior_set = read_prior_set(prior_set, frame.encoder.names)
-    likelihood = FAMILIES[family](counts)
-    methods = start_methods(likelihood, prior_set, method, ess, random_seed)
-    fit = ImpreciseGLM(
-        prior_set=prior_set,
-        methods=methods,
-        random_seed=random_seed,
-        heading=f"{_TITLES[family]} regression {formula!r} on {len(counts.events):,} rows, over a set of priors",
-        remarks=(*frame.notes, *_left_to_the_prior(counts, frame.encoder.names)),
-        family=family,
-        encoder=frame.encoder,
-        exposure=exposure,
-        counts=counts,
-        spread=dispersion(likelihood, counts, methods.laplace.central_mode.point),
-    ).started()
-    if fit.spread.is_excessive:
+    problem = Problem(family, frame.encoder, exposure, counts, frame.notes, ess, random_seed)
+    fit = problem.fit(prior_set, method)
+    # A negative binomial has fitted the spread, so a mild excess speaks only of its tail.
+    if fit.spread.is_excessive and (family != "negative_binomial" or fit.dispersion > 2):
         warnings.warn(fit.notes[0], AnalysisWarning, stacklevel=2)
     return fit
+
+
+@dataclass(frozen=True)
+class Problem:
+    """All of a fit but its priors and its method."""
+
+    family: str
+    encoder: Encoder
+    exposure: Any
+    counts: Counts
+    notes: tuple[str, ...]
+    ess: float | None
+    random_seed: Seed
+
+    def fit(self, prior_set: Any, method: str) -> "ImpreciseGLM":
+        names, counts = self.encoder.names, self.counts
+        prior_set, likelihood = read_prior_set(prior_set, names), FAMILIES[self.family](counts)
+        methods = start_methods(likelihood, prior_set, method, self.ess, self.random_seed)
+        model = f"{_TITLES[self.family]} regression {self.encoder.formula.text!r:.200}"
+        return ImpreciseGLM(
+            prior_set=prior_set,
+            methods=methods,
+            random_seed=self.random_seed,
+            heading=f"{model} on {len(counts.events):,} rows, over a set of priors",
+            remarks=(*self.notes, *_left_to_the_prior(counts, names)),
+            problem=self,
+            spread=dispersion(likelihood, counts, methods.laplace.central_mode.point),
+        ).started()
 
 
 def _left_to_the_prior(counts: Counts, names: tuple[str, ...]) -> Iterator[str]:
@@ -119,16 +136,17 @@ class ImpreciseGLM(CoefficientBounds):
     coefficients to multiples, such as {"g[b]": 1, "g[c]": -1} for a difference.
     """
 
-    family: str
-    encoder: Encoder
-    exposure: Any
-    counts: Counts
+    problem: Problem
     spread: Dispersion
+
+    @property
+    def family(self) -> str:
+        return self.problem.family
 
     @property
     def n(self) -> int:
         """The number of rows used."""
-        return len(self.counts.events)
+        return len(self.problem.counts.events)
 
     @property
     def dispersion(self) -> float:
@@ -151,8 +169,8 @@ class ImpreciseGLM(CoefficientBounds):
                 f"data has {len(table):,} rows, and each needs its own search of the set. "
                 f"Pass at most {MAX_PREDICTIONS:,}, such as a grid of the predictors."
             )
-        rows = self.encoder.encode(table)
-        offsets = read_offset(table, rows.offset, self.exposure)
+        rows = self.problem.encoder.encode(table)
+        offsets = read_offset(table, rows.offset, self.problem.exposure)
         kind = FAMILIES[self.family]
         vectors = np.pad(rows.matrix, ((0, 0), (0, kind.extra)))
         quantities = [
@@ -161,13 +179,40 @@ class ImpreciseGLM(CoefficientBounds):
         ]
         return self._table(quantities, prob).set_axis(table.index)
 
+    def first(self, n: int) -> "ImpreciseGLM":
+        """Return the fit to the first n rows alone."""
+        n = int(checks.scalar("n", checks.count("n", n)))
+        checks.require("n", n, 1 <= n <= self.n, f"pass from 1 to {self.n:,} rows")
+        problem = replace(self.problem, counts=self.problem.counts.first(n), notes=())
+        return self if n == self.n else problem.fit(self.prior_set, self.methods.asked)
+
+    def refit(self, prior_set: Any = None, method: str | None = None) -> "ImpreciseGLM":
+        """Return the fit to the same rows under another set, or by another method."""
+        prior_set = self.prior_set if prior_set is None else prior_set
+        return self.problem.fit(prior_set, method or self.methods.asked)
+
+    def by_method(self, names: Any = None, methods: Any = None) -> pd.DataFrame:
+        """Return the bounds on some means by each of several methods, with their errors.
+
+        By default: the first three coefficients, by the slides' three methods and the fit's own.
+        """
+        names, tables = self.names[:3] if names is None else names, {}
+        chosen = (
+            ("laplace", "metropolis", "importance", self.method) if methods is None else methods
+        )
+        for method in track(list(dict.fromkeys(np.ravel(chosen).tolist())), "Trying the methods"):
+            fit = self if method == self.method else self.refit(method=method)
+            tables[method] = fit.summary(names, prob=None).rename(columns=lambda name: name[5:])
+        table = pd.concat(tables, names=["method", "name"]).swaplevel()
+        return table.loc[table.index.unique("name")]
+
     def model(self, prior: priors.Prior) -> "pm.Model":
         """Return the PyMC model under one prior. Its coefficients are "beta"."""
         from rarebayes.models.imprecise.glm_model import glm_model
 
         point = self._point(prior)
         mode = self.methods.laplace.mode(point)
-        return glm_model(self.family, self.counts, self.names, self._member(point), mode)
+        return glm_model(self.family, self.problem.counts, self.names, self._member(point), mode)
 
     def exact_models(self) -> dict[str, tuple["pm.Model", dict[str, Array]]]:
         """Return what `validation.compare` checks: all means at the last coefficient's bounds."""
@@ -187,7 +232,7 @@ class ImpreciseGLM(CoefficientBounds):
         }
 
     def _position(self, name: Any) -> int:
-        return self.encoder.position(name)
+        return self.problem.encoder.position(name)
 
     def _variables(self, nodes: Array) -> dict[str, Array]:
         shape = {"alpha": np.exp(nodes[:, -1])} if FAMILIES[self.family].extra else {}
@@ -206,8 +251,8 @@ class ImpreciseGLM(CoefficientBounds):
 
     @property
     def settings(self) -> dict[str, Any]:
-        asked = {"formula": self.encoder.formula.text, "family": self.family}
-        return asked | {"exposure": self.exposure} | super().settings
+        asked = {"formula": self.problem.encoder.formula.text, "family": self.family}
+        return asked | {"exposure": self.problem.exposure} | super().settings
 
     @property
     def notes(self) -> list[str]:
@@ -229,6 +274,6 @@ class ImpreciseGLM(CoefficientBounds):
         if self.family == "poisson":
             remedy = "Pass family='negative_binomial'"
         return (
-            f"{stated}. The intervals are too narrow, and bounds over priors say nothing about a "
-            f"wrong likelihood. {remedy}."
+            f"{stated}, so intervals may need to be {self.dispersion**0.5:.2g} times as wide. "
+            f"Bounds over priors say nothing about a wrong likelihood. {remedy}."
         )

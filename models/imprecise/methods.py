@@ -33,7 +33,7 @@ class Methods:
     """Finds bounds by one method or, for "auto", by the fastest that passes its checks."""
 
     def __init__(self, laplace: Laplace, method: str, ess: float | None, seed: int) -> None:
-        self.laplace, self._asked, self._seed = laplace, method, seed
+        self.laplace, self.asked, self._seed = laplace, method, seed
         size = laplace.likelihood.size
         affordable = np.clip(1e8 / laplace.rows, 500, 4000 if size <= 10 else 2000)
         self._ess = float(affordable) if ess is None else read_ess(ess)
@@ -51,21 +51,21 @@ class Methods:
 
     @cached_property
     def sampled(self) -> Sampled:
-        samplers = _SAMPLERS.get(self._asked, [importance, nuts])
+        samplers = _SAMPLERS.get(self.asked, [importance, nuts])
         return Sampled(self.laplace, samplers, self._ess, self._seed)
 
     @property
     def name(self) -> str:
         """The method in use. Under "auto", single bounds may have needed a later one."""
-        if self._asked != "auto":
-            return self._asked
+        if self.asked != "auto":
+            return self.asked
         if self.quadrature:
             return "quadrature"
         return "nuts" if self.sampled.shared.method == "NUTS" else "importance"
 
     def extremes(self, targets: Sequence[Target], signs: tuple[int, ...]) -> Ends:
         checked = self._checked(targets, signs)
-        if self._asked != "laplace":
+        if self.asked != "laplace":
             return checked
         # Laplace's approximation cannot tell its own error, so a method that can measures it.
         return [
@@ -79,7 +79,7 @@ class Methods:
     def at(self, target: Target, point: Array) -> Estimate:
         """Return a summary under one prior."""
         source: Source = (
-            self.laplace if self._asked == "laplace" else self.quadrature or self.sampled
+            self.laplace if self.asked == "laplace" else self.quadrature or self.sampled
         )
         source.begin()
         return source.cover(target, point)[1]
@@ -93,7 +93,7 @@ class Methods:
             try:
                 return _search(self.quadrature, targets, signs)
             except AccuracyError:
-                if self._asked == "quadrature":
+                if self.asked == "quadrature":
                     raise
                 if not self.quadrature.shared:
                     self.quadrature = None

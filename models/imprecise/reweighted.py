@@ -15,6 +15,7 @@ from rarebayes.closed_forms.reweighting.normal_priors import Contrast
 from rarebayes.closed_forms.reweighting.statistics import Statistic, Target
 from rarebayes.models.display import Printable
 from rarebayes.models.imprecise.bounds import Bounds, RobustInterval, describe_stat, read_stat
+from rarebayes.models.imprecise.count_bounds import read_event
 
 LOWER, UPPER = (-1,), (1,)
 BOTH = LOWER + UPPER
@@ -100,6 +101,14 @@ class ReweightedFit(Printable):
     def _member(self, point: Array) -> Any:
         raise NotImplementedError
 
+    def density(self, name: Any, prior: Any, x: Array) -> Array:
+        """Return a posterior density under one prior, on an even grid, for plots."""
+        raise NotImplementedError
+
+    def prior_density(self, name: Any, prior: Any, x: Array) -> Array | None:
+        """Return the prior density likewise, or None where it is not known."""
+        return None
+
     def bounds(self, name: Any, stat: Any = "mean") -> CheckedBounds:
         """Return the range of a posterior summary over the set. It is not a credible interval.
 
@@ -119,9 +128,9 @@ class ReweightedFit(Printable):
     def probability(self, name: Any, above: Any = None, below: Any = None) -> CheckedBounds:
         """Return the range of the posterior probability that `above` < name < `below`."""
         quantity = self._quantity(name)
-        statistic, event = read_event(quantity.label, above, below)
-        (ends,) = self._ends([quantity], statistic, BOTH)
-        return self._as_bounds(f"the posterior probability that {event}", ends, (0.0, 1.0))
+        least, most, event = read_event(quantity.label, above, below)
+        (ends,) = self._ends([quantity], Statistic("probability", most, least), BOTH)
+        return self._as_bounds(event, ends, (0.0, 1.0))
 
     def interval(self, name: Any, prob: float = 0.95) -> RobustInterval:
         """Return an interval that holds every prior's equal-tailed credible interval."""
@@ -187,6 +196,7 @@ class ReweightedFit(Printable):
 
     def _as_bounds(self, quantity: str, ends: Sequence[Estimate], limits: Any) -> CheckedBounds:
         low, high = ends
+        methods = " and ".join(dict.fromkeys((low.method, high.method)))
         return CheckedBounds(
             quantity=quantity,
             lower=low.value,
@@ -194,7 +204,7 @@ class ReweightedFit(Printable):
             at_lower=self._member(low.point),
             at_upper=self._member(high.point),
             error=max(low.error, high.error),
-            method=f"a search of the set, with {' and '.join(dict.fromkeys((low.method, high.method)))}",
+            method=f"a search of the set, with {methods}",
             limits=limits,
             standard_error=float(np.fmax(low.standard_error, high.standard_error)),
             ess=float(np.fmin(low.ess, high.ess)),
@@ -212,20 +222,6 @@ class ReweightedFit(Printable):
             f"Depending on the prior, the posterior mean of {name} is as low as {lower:.4g} or as "
             f"high as {upper:.4g}." + " No other mean moves as far." * (len(table) > 1)
         )
-
-
-def read_event(label: str, above: Any, below: Any) -> tuple[Statistic, str]:
-    """Return the probability of an open range of values, and that event in words."""
-    if above is None and below is None:
-        raise TypeError(f"No event is given. Pass above= or below=, as in above=0 for {label} > 0.")
-    least, most = (
-        default if value is None else checks.scalar(name, checks.finite(name, value))
-        for name, value, default in (("above", above, -np.inf), ("below", below, np.inf))
-    )
-    checks.require("below", most, most > least, f"it must exceed above={least:g}")
-    event = f"{label} > {least:g}" if below is None else f"{label} < {most:g}"
-    event = event if above is None or below is None else f"{least:g} < {event}"
-    return Statistic("probability", most, least), event
 
 
 def _square_root(variance: Estimate) -> Estimate:

@@ -1,0 +1,117 @@
+"""The two standard plots, for bounds of coefficients, of a user's model and of a survey."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rarebayes.models.imprecise.reweighted import MOST_PRINTED_INTERVALS, ReweightedFit
+from rarebayes.models.survey.bounds import SurveyBounds
+from rarebayes.plots import parts, survey
+from rarebayes.plots.dispatch import plot, prior_posterior
+from rarebayes.plots.style import GREEN, GREY, new_figure, plain
+
+__all__: list[str] = []
+
+_MOST_OWN_AXES = 6
+
+
+def _draw(ax: Axes, table: pd.DataFrame, prob: float | None) -> None:
+    if prob is not None:
+        label = f"{100 * prob:.10g}% interval that holds under every prior"
+        parts.ranges(ax, *_ends(table, "interval"), color=GREY, height=0.08, label=label)
+    parts.ranges(ax, *_ends(table, "mean"), label="range of the posterior mean")
+
+
+def _ends(table: pd.DataFrame, part: str) -> tuple[pd.Series, pd.Series]:
+    return table[f"{part}_lower"], table[f"{part}_upper"]
+
+
+@plot.register
+def _bounds(fit: ReweightedFit, names: Any = None, prob: float | None = 0.95) -> Figure:
+    """With many rows the intervals are drawn only if `names` asks for them, as in printing."""
+    if names is None and len(names := fit.shown) > MOST_PRINTED_INTERVALS:
+        prob = None
+    table = fit.summary(names, prob=prob)
+    if not 0 < len(table) <= _MOST_OWN_AXES:
+        figure, ax = parts.row_figure(table.index)
+        _draw(ax, table, prob)
+    else:
+        figure, axes = new_figure(len(table), size=(6.8, 0.9 + 0.9 * len(table)), squeeze=False)
+        for row, ax in enumerate(axes.flat):
+            _draw(ax, table.iloc[[row]], prob)
+            ax.set(yticks=[0], yticklabels=[plain(table.index[row])], ylim=(-0.6, 0.6))
+    figure.suptitle("Bounds over the set of priors")
+    parts.legend(figure, 2)
+    return figure
+
+
+@plot.register
+def _survey_bounds(bounds: SurveyBounds, prob: float = 0.95) -> Figure:
+    table = bounds.summary(prob=prob)
+    table = table.iloc[survey.row_order(table, "mean_lower")]
+    extra = next((part for part in ("prevalence", "linex") if f"{part}_lower" in table), None)
+    figure, axes = parts.row_figure(table.index, 1 + bool(extra))
+    first, last = np.ravel(axes)[[0, -1]]
+    _draw(first, table, prob)
+    first.set_xlabel("Prevalence" if extra != "prevalence" else "Rate (expected number of yeses)")
+    if extra:
+        over = "the priors" + " and c" * (bounds.c is not None)
+        parts.ranges(
+            last, *_ends(table, extra), color=GREEN, label=f"range of the estimate over {over}"
+        )
+        last.set_xlabel("Plug-in prevalence" if extra == "prevalence" else "Linex estimate")
+    for ax in {last} if extra == "prevalence" else {first, last}:
+        survey.as_percent(ax)
+    parts.legend(figure, 2 + bool(extra))
+    return figure
+
+
+@prior_posterior.register
+def _densities(fit: ReweightedFit, names: Any = None) -> Figure:
+    """Each panel shows the two priors under which the median is least and greatest."""
+    names = fit.names[: parts.MOST_PANELS] if names is None else names
+    panels = {}
+    for name in [names] if isinstance(names, str) else names:
+        medians, (lower, upper) = fit.bounds(name, "median"), fit.interval(name)
+        margin = (upper - lower) / 3 or 0.5
+        x, members = (
+            np.linspace(lower - margin, upper + margin, 300),
+            (medians.at_lower, medians.at_upper),
+        )
+        before = (fit.prior_density(name, member, x) for member in members)
+        after = [fit.density(name, member, x) for member in members]
+        panels[name] = x, [density for density in before if density is not None], after
+    figure = parts.density_panels(panels)
+    figure.suptitle("Under the priors with the least and the greatest posterior median")
+    return figure
+
+
+@prior_posterior.register
+def _survey_densities(bounds: SurveyBounds, strata: Any = None) -> Figure:
+    """`strata` chooses the panels; by default they are the first twelve."""
+    fit, variable = bounds.rows.fit, bounds.variables[0]
+
+    def panel(position: int) -> Any:
+        name = bounds.names[position]
+        means = bounds.bounds(name)
+        members = means.at_lower, means.at_upper
+        posteriors = [bounds.posterior(name, member) for member in members]
+        spans = [
+            survey.plotting_range(each, np.inf if variable == "rate" else 1) for each in posteriors
+        ]
+        x = np.linspace(np.min(spans), np.max(spans), 300)
+        swapped = (
+            replace(fit, **{"rate_prior" if variable == "rate" else "prior": m}) for m in members
+        )
+        before = [
+            curve
+            for each in swapped
+            for curve in survey.prior_densities(each, variable, position, x)
+        ]
+        return x, before, [each.pdf(x) for each in posteriors]
+
+    return survey.strata_panels(fit.survey.labels, strata, panel, variable)

@@ -1,0 +1,136 @@
+import mpmath
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from rarebayes.closed_forms.reweighting.clouds import GROUPS
+from rarebayes.closed_forms.reweighting.families import FAMILIES, Counts, NegativeBinomial
+from rarebayes.closed_forms.reweighting.laplace import Quadratic
+from rarebayes.closed_forms.reweighting.normal_priors import Contrast, NormalWeighting
+from rarebayes.closed_forms.reweighting.outlines import hausdorff
+from rarebayes.closed_forms.reweighting.pooling import Pool
+from rarebayes.closed_forms.reweighting.statistics import Statistic, Target, normalised
+
+POINT = np.array([0.3, -0.5, 1.0, 0.8, 1.5, 0.6, 0.35])
+STATISTICS = [
+    Statistic(),
+    Statistic("var"),
+    Statistic("quantile", 0.1),
+    Statistic("probability", 0.7, -0.2),
+]
+
+
+def differences(function, point, step=1e-6):
+    steps = step * np.eye(len(point))
+    return np.array([(function(point + s) - function(point - s)) / (2 * step) for s in steps])
+
+
+@pytest.fixture(scope="module")
+def weighting():
+    nodes = np.random.default_rng(0).normal(size=(3000, 4))
+    return NormalWeighting(nodes, -np.abs(nodes).sum(axis=1), np.full(4, 0.2), 3)
+
+
+def test_weights_are_the_multivariate_normal_density(weighting):
+    covariance = np.outer(POINT[3:6], POINT[3:6]) * np.where(np.eye(3), 1, POINT[6])
+    logs = stats.multivariate_normal(POINT[:3], covariance).logpdf(weighting.nodes[:, :3])
+    expected = special.softmax(logs - np.abs(weighting.nodes).sum(axis=1))
+    np.testing.assert_allclose(normalised(weighting.log_weights(POINT[None]))[0], expected, 1e-11)
+
+
+@pytest.mark.parametrize("statistic", STATISTICS, ids=lambda each: each.kind)
+def test_the_covariance_is_the_gradient(weighting, statistic):
+    values = weighting.values(Contrast(np.array([1.0, -0.5, 0.2, 0.3])))
+
+    def summary(point):
+        return statistic.value(normalised(weighting.log_weights(point[None])), values)[0]
+
+    weights = normalised(weighting.log_weights(POINT[None]))[0]
+    value, influence = statistic.influence(weights, values[0])
+    gradient = weighting.score(POINT[None], (weights * influence)[None])[0]
+    assert value == pytest.approx(summary(POINT), rel=1e-12)
+    np.testing.assert_allclose(gradient, differences(summary, POINT), atol=1e-7)
+
+
+@pytest.mark.parametrize("link", ["identity", "exp", "expit"])
+@pytest.mark.parametrize("statistic", STATISTICS, ids=lambda each: each.kind)
+def test_the_guides_gradient_is_that_of_its_values(statistic, link):
+    root = np.random.default_rng(1).normal(size=(6, 4))
+    guide = Quadratic(POINT * 0.9, np.array([0.1, 0.4, -0.3, 0.2]), root.T @ root)
+    target = Target(Contrast(np.array([1.0, -0.5, 0.2, 0.3]), 0.1, link), statistic)
+    expected = differences(lambda point: guide.screen([target], point[None])[0, 0], POINT)
+    np.testing.assert_allclose(guide.slopes([target], POINT[None])[1][0], expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_likelihoods_match_scipy_after_rows_are_merged(name):
+    rng = np.random.default_rng(2)
+    matrix = np.column_stack([np.ones(60), rng.integers(3, size=60)])
+    offset, y = rng.choice([0.0, 0.4], 60), rng.integers(6, size=60) * 1.0
+    family = FAMILIES[name](
+        Counts(matrix, offset, y, np.full(60, 7.0 if name == "binomial" else 1))
+    )
+
+    def reference(x):
+        linear = matrix @ x[:2] + offset
+        if name == "poisson":
+            return stats.poisson.logpmf(y, np.exp(linear)).sum()
+        if name == "binomial":
+            return stats.binom.logpmf(y, 7, special.expit(linear)).sum()
+        prior = stats.expon.logpdf(np.exp(-x[2] / 2)) - x[2] / 2
+        return stats.nbinom.logpmf(y, np.exp(x[2]), special.expit(x[2] - linear)).sum() + prior
+
+    points = np.array([[0.2, 0.3, 0.5], [1.0, -0.4, 6.0]])[:, : family.size]
+    assert family.rows <= 6
+    assert np.ptp(family.values(points) - [reference(x) for x in points]) < 1e-9
+    for x in points:
+        value, gradient, hessian = family.derivatives(x)
+        assert value == pytest.approx(family.values(x[None])[0], rel=1e-12)
+        np.testing.assert_allclose(gradient, differences(reference, x, 1e-5), atol=1e-5)
+        np.testing.assert_allclose(
+            hessian, differences(lambda x: family.gradient(x)[1], x), 1e-5, 1e-6
+        )
+
+
+def test_the_negative_binomial_keeps_its_digits_near_the_poisson():
+    y = np.array([0.0, 3, 40])
+    family = NegativeBinomial(Counts(np.ones((3, 1)), np.zeros(3), y, np.ones(3)))
+
+    def reference(log_shape):
+        a, mean = mpmath.exp(log_shape), mpmath.exp(2)
+        terms = (
+            mpmath.log(mpmath.rf(a, k) * (a / (a + mean)) ** a * (mean / (a + mean)) ** k)
+            for k in y
+        )
+        return float(sum(terms) - log_shape / 2 - a**-0.5)
+
+    shapes = [-3.0, 4.6, 4.7, 20.0, 45.0]
+    with mpmath.workdps(60):
+        expected = [reference(each) for each in shapes]
+    found = family.values(np.column_stack([np.full(5, 2.0), shapes]))
+    np.testing.assert_allclose(found, expected, atol=1e-10)
+
+
+def test_a_pools_error_includes_that_of_its_constants():
+    rng, centres, size = np.random.default_rng(3), np.array([-2.0, 2.0]), 400
+    run, group = np.repeat([0, 1], size), np.arange(2 * size) % GROUPS
+    scores, naive = [], []
+    for _ in range(300):
+        x = rng.normal(centres[run])
+        pool = Pool(-((x - centres[:, None]) ** 2) / 2 + [[5], [-40]], run)
+        weights = special.softmax(-((x - 0.3) ** 2) / 8 - pool.log_mixture)
+        terms = weights * (np.tanh(x) - (estimate := weights @ np.tanh(x)))
+        scores.append((estimate, np.linalg.norm(pool.group_sums(terms, group))))
+        naive.append(np.linalg.norm(np.bincount(group, terms)))
+    estimates, errors = np.transpose(scores)
+    truth = stats.norm(0.3, 2).expect(np.tanh)
+    assert abs(estimates.mean() - truth) < 4 * estimates.std() / np.sqrt(300)
+    # The sd of 300 estimates is known to 4%.
+    assert errors.mean() == pytest.approx(estimates.std(), rel=0.16)
+    assert np.mean(naive) < estimates.std() / 2
+
+
+def test_hausdorff_distance_between_squares():
+    square = np.array([[0, 0], [1, 0], [1, 1], [0, 1.0]])
+    assert hausdorff(square, square + np.array([3, 4])) == pytest.approx(5, rel=1e-6)
+    assert hausdorff(square, 2 * square) == pytest.approx(np.sqrt(2), rel=1e-6)
