@@ -45,8 +45,7 @@ def stan_model() -> Any:
         return CmdStanModel(exe_file=program)
     program.parent.mkdir(mode=0o700, exist_ok=True)
     program.with_suffix(".stan").write_text(STAN)
-    options = {"stanc_options": {"O1": True}, "cpp_options": {"STAN_NO_RANGE_CHECKS": True}}
-    return CmdStanModel(stan_file=program.with_suffix(".stan"), **options)
+    return CmdStanModel(stan_file=program.with_suffix(".stan"), stanc_options={"O1": True})
 
 
 def stan_draws(path: str, chains: int, draws: int) -> tuple[float, np.ndarray]:
@@ -90,7 +89,7 @@ def bambi_draws(table: pd.DataFrame, yes: float, no: float) -> tuple[float, Any]
         "1|id": bmb.Prior("Normal", mu=0, sigma=bmb.Prior("HalfNormal", sigma=1)),
     }
     formula = "RR_response ~ Question + (1|id)"
-    model = bmb.Model(formula, table, family="bernoulli", link=link, priors=priors)
+    model = bmb.Model(formula, table, family="bernoulli", link={"p": link}, priors=priors)
     model.build()
     free = [variable.name for variable in model.backend.model.free_RVs]
     compiled = nutpie.compile_pymc_model(model.backend.model, var_names=free)

@@ -1,6 +1,6 @@
 """The maximum-likelihood fit, for comparison with the posterior and with other software."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -10,10 +10,9 @@ from rarebayes.closed_forms import checks
 from rarebayes.closed_forms.approximation.mode import Mode, find_mode, inverse_root
 from rarebayes.closed_forms.checks import AccuracyError, Array
 from rarebayes.closed_forms.regression.likelihood import LogLikelihood
-from rarebayes.closed_forms.regression.marginal import RULES
 from rarebayes.closed_forms.survey.covariance import widening
 from rarebayes.models.display import Printable
-from rarebayes.models.survey.regression.draws import Draws
+from rarebayes.models.survey.regression.importance import integrated_modes
 from rarebayes.models.survey.regression.problem import LONGEST_STEP, Problem
 
 # On the scale of the linear predictor, a standard error this large means a flat likelihood.
@@ -66,12 +65,12 @@ class MaximumLikelihood(Printable):
         return [*found, f"Log likelihood: {self.log_likelihood:.4f}."]
 
 
-def maximum_likelihood(problem: Problem, draws: Draws, information: str) -> MaximumLikelihood:
+def maximum_likelihood(problem: Problem, information: str = "observed") -> MaximumLikelihood:
     survey = problem.survey
     choices = ("observed",) if survey.groups else ("observed", "expected")
     checks.one_of("information", information, choices, "available for this model")
     if survey.groups:
-        mode = _integrated_maximum(problem, draws)
+        mode = _integrated_maximum(problem)
     else:
         mode = _maximum(problem.cells, problem.mode.point)
     flat = np.sqrt(np.diag(mode.covariance)) > _FLAT
@@ -113,23 +112,16 @@ def _maximum(likelihood: LogLikelihood, start: Array) -> Mode:
         raise _no_maximum() from None
 
 
-def _integrated_maximum(problem: Problem, draws: Draws) -> Mode:
-    marginal = draws.marginal or problem.marginal()
-    if marginal is None:
+def _integrated_maximum(problem: Problem) -> Mode:
+    if not problem.is_integrable:
         raise ValueError(
             "Maximum likelihood is available with a single group effect, such as (1 | village), "
             "and up to 40 coefficients. Fit the model with that term alone."
         )
-    (group,) = problem.survey.groups
-    spread = draws.weights.mean(draws.variables[f"{group.key}_sd"]) / group.to_raw[0]
-    point = np.append(problem.mode.point, np.log(spread))
-    for rule in range(marginal.rule, len(RULES) - 1):
-        marginal = replace(marginal, rule=rule)
-        if marginal.error(point[None]) < _QUADRATURE_TOLERANCE:
-            mode = _maximum(marginal, point)
-            point = mode.point
-            if marginal.error(point[None]) < _QUADRATURE_TOLERANCE:
-                return mode
+    for marginal, _, start in integrated_modes(problem):
+        mode = _maximum(marginal, start.point)
+        if marginal.error(mode.point[None]) < _QUADRATURE_TOLERANCE:
+            return mode
     raise AccuracyError(
         "The groups are too large for their effects to be integrated out, so there is no "
         "maximum-likelihood fit. Groups this large can enter as a factor."

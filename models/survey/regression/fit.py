@@ -42,7 +42,7 @@ class RegressionFit(Printable):
         cls, survey: Survey, prior: JointPrior, asked: Mapping[str, Any], rng: np.random.Generator
     ) -> "RegressionFit":
         problem = Problem.of(survey, prior)
-        draws = _draw(problem, asked["method"], asked.get("draws"), rng)
+        draws = posterior_draws(problem, asked["method"], asked.get("draws"), rng)
         return cls(problem, draws, asked, int(rng.integers(2**62)))
 
     @property
@@ -132,7 +132,7 @@ class RegressionFit(Printable):
 
         The errors come from the "observed" information, as in RRreg, or the "expected", as in glm.
         """
-        return maximum_likelihood(self.problem, self.draws, information)
+        return maximum_likelihood(self.problem, information)
 
     def bounds(self, prior_set: Any, **options: Any) -> Any:
         """Return bounds over a set of normal priors on the trait's raw coefficients."""
@@ -234,7 +234,9 @@ class RegressionFit(Printable):
         return {name: value for name, value in vars(self).items() if name != "model"}
 
 
-def _draw(problem: Problem, method: str, size: int | None, rng: np.random.Generator) -> Draws:
+def posterior_draws(
+    problem: Problem, method: str, size: int | None, rng: np.random.Generator
+) -> Draws:
     def by_nuts() -> Draws:
         from rarebayes.models.survey.regression.nuts import nuts_draws
 

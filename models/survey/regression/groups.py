@@ -13,6 +13,7 @@ from rarebayes.models.formula import Frame, GroupTerm, constant_columns, indepen
 
 MAX_EFFECTS = 100_000
 MAX_TERMS = 10
+LKJ_SHAPE = 2
 
 
 @dataclass(frozen=True)

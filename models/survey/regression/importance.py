@@ -44,10 +44,9 @@ def importance_draws(problem: Problem, size: int | None, rng: np.random.Generato
 
 def integrated_modes(problem: Problem) -> Iterator[tuple[Marginal, Target, Mode]]:
     """Yield ever finer rules for the group effects, of those that hold near their own mode."""
-    marginal = problem.marginal()
-    if marginal is None:
+    if not problem.is_integrable:
         raise AccuracyError("only a single group effect can be integrated out, in a small model")
-    prior = problem.prior.rotated(problem.survey.basis)
+    marginal, prior = problem.marginal(), problem.prior.rotated(problem.survey.basis)
     point = np.append(problem.mode.point, np.log((prior.spread or 1) / 2))
     # Nodes further apart than an effect's posterior sd would make the likelihood ripple.
     precision = 1 + np.exp(2 * point[-1]) * problem.group_information()[0][0].max()

@@ -12,7 +12,7 @@ from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.regression.answers import Answers
 from rarebayes.closed_forms.regression.likelihood import Mapped
 from rarebayes.custom_dists import OptionalResponse, RandomizedResponse, RareResponse
-from rarebayes.models.survey.regression.groups import Group
+from rarebayes.models.survey.regression.groups import LKJ_SHAPE, Group
 from rarebayes.models.survey.regression.problem import Problem
 
 # The logit of the prevalence, in forms that do not round to ±inf.
@@ -21,7 +21,6 @@ _AS_LOGIT = {
     "probit": lambda eta: normal_lcdf(0.0, 1.0, eta) - normal_lccdf(0.0, 1.0, eta),
     "cloglog": lambda eta: pt.exp(eta) + pt.log1mexp(-pt.exp(eta)),
 }
-_LKJ_SHAPE = 2.0
 
 
 def regression_model(problem: Problem) -> pm.Model:
@@ -96,7 +95,7 @@ def _group_effects(group: Group, information: Array, spread: Any) -> Any:
     else:
         sd_prior = pm.HalfNormal.dist(spread, shape=size)
         packed = pm.LKJCholeskyCov(
-            f"{key}_cholesky", n=size, eta=_LKJ_SHAPE, sd_dist=sd_prior, compute_corr=False
+            f"{key}_cholesky", n=size, eta=LKJ_SHAPE, sd_dist=sd_prior, compute_corr=False
         )
         root = pm.expand_packed_triangular(size, packed)
         sds = pt.diag(root)

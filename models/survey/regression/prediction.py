@@ -221,5 +221,7 @@ def domains(table: pd.DataFrame, by: Any, people: Array) -> tuple[pd.Index, Any]
     filled = np.flatnonzero(np.bincount(codes, people))
     members = (_indicators(codes).T * people).tocsr()[filled]
     shown = [", ".join(map(str, v)) if names[1:] else v for v in labels[filled]]
+    # pandas cannot look up True or False in an index that also has text.
+    shown = [str(label) if isinstance(label, bool | np.bool_) else label for label in shown]
     index = pd.Index([*shown, POPULATION], name=", ".join(map(str, names)))
     return index, sparse.vstack([members, everyone], format="csr")

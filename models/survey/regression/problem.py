@@ -82,11 +82,15 @@ class Problem:
             design_effect=float(effects.mean()),
         )
 
-    def marginal(self) -> Marginal | None:
-        """Return the likelihood with the group effects integrated out, if each group has one."""
+    @property
+    def is_integrable(self) -> bool:
+        """Whether there is a single group effect, and few enough coefficients to difference."""
+        effects = sum(group.shape[1] for group in self.survey.groups)
+        return effects == 1 and self.cells.size <= _MOST_INTEGRATED
+
+    def marginal(self) -> Marginal:
+        """Return the likelihood with the group effects integrated out."""
         groups = self.survey.groups
-        if len(groups) != 1 or groups[0].shape[1] > 1 or self.cells.size > _MOST_INTEGRATED:
-            return None
         people, row = _by_outcome(self.survey, None)
         people = _rotated(self.survey, people)
         return Marginal.of(people, groups[0].codes[row], groups[0].columns[row, 0])

@@ -117,7 +117,7 @@ def test_optional_loo_counts_both_answers():
 def test_the_predictive_check_finds_an_omitted_predictor(fit):
     table = TABLE.assign(high=TABLE["x"] > 0)
     flat = rb.regression("y ~ 1", table, design=FORCED, draws=2000, random_seed=0)
-    n, yes, p_value = flat.check("high").loc[False, ["n", "yes", "p_value"]]
+    n, yes, p_value = flat.check("high").loc["False", ["n", "yes", "p_value"]]
     tail = stats.binom.cdf(yes, n, 1 / 6 + 2 / 3 * special.expit(drawn(flat))).mean()
     assert tail < 0.025
     assert abs(p_value / 2 - tail) < 4 * np.sqrt(tail / len(drawn(flat)))
