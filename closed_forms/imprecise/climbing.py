@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.imprecise import steps
 from rarebayes.closed_forms.imprecise.regions import Region
 
 _STEP = 3e-5
 _MOST_STEPS = 300
-_MOST_RESTARTS = 6
 
 type Summits = tuple[Array, Array, Array]
 
@@ -67,80 +67,86 @@ def first_order_gain(u: Array, slope: Array) -> Array:
 
 
 def climb(
-    hills: Hills, rows: Array, start: Array, height: Array, slope: Array, tolerance: Array
-) -> Summits:
-    """Return the heights, places and errors of the summits above `start`."""
-    if hills.region.fills_cube:
-        return _climb_cube(hills, rows, start.copy(), height.copy(), slope.copy(), tolerance)
-    found = [
-        _climb_within_margins(hills, *each)
-        for each in zip(rows, start, height, slope, tolerance, strict=True)
-    ]
-    top, place, error = map(np.array, zip(*found, strict=True))
-    return top, place, error
-
-
-def _climb_cube(
     hills: Hills, rows: Array, place: Array, height: Array, slope: Array, tolerance: Array
 ) -> Summits:
-    """A quasi-Newton method in a trust region. Its first step goes to the best-looking corner."""
-    count, size = place.shape
+    """Move `place` up to the summits, and return their heights, places and errors.
+
+    A quasi-Newton method in a trust region. Its first step goes to the best-looking corner.
+    """
+    (count, size), region = place.shape, hills.region
     radius, error, calm = np.ones(count), np.zeros(count), np.zeros(count, dtype=int)
     bend = np.eye(size) * (0.3 * np.abs(slope) + 1e-3 * tolerance[:, None] + 1e-300)[:, None]
-    going = np.arange(count)
+    going, (margins, normals) = np.arange(count), _margins(region, place)
     for turn in range(_MOST_STEPS):
         gap = first_order_gain(place[going], slope[going])
         error[going] = np.minimum(gap, error[going]) if turn else gap
         going = going[(gap > tolerance[going]) & (calm[going] < 3) & np.isfinite(height[going])]
         if not len(going):
-            break
-        step, promised = _best_step(place[going], slope[going], bend[going], radius[going])
-        reached = np.clip(place[going] + step, 0, 1)
+            return height, place, error
+        known = (part[going] for part in (place, slope, bend, radius, margins, normals))
+        reached, length, promised, prices = _propose(region, *known)
         new_height, new_slope = hills.slopes(rows[going], reached)
-        gain, length = new_height - height[going], np.abs(step).max(axis=1)
-        bend[going] = _learn(bend[going], step, slope[going] - new_slope, first=not turn)
-        grown = np.where(
-            gain > 0.7 * promised, np.maximum(radius[going], 2 * length), radius[going]
-        )
-        radius[going] = np.where(gain < 0.1 * promised, length / 3, grown)
+        new_margins, new_normals = _margins(region, reached)
+        # A curved limit bends the path, which counts as curvature in proportion to its price.
+        change = slope[going] - new_slope + (prices[:, None] @ (normals[going] - new_normals))[:, 0]
+        bend[going] = _learn(bend[going], reached - place[going], change, first=not turn)
+        gain = new_height - height[going]
+        grown = np.maximum(radius[going], 2 * length * (gain > 0.3 * promised))
+        radius[going] = np.where(gain < 0.1 * promised, np.maximum(length / 3, 1e-14), grown)
         error[going] = np.maximum(np.maximum(gain, promised), tolerance[going])
         calm[going] = np.where(error[going] <= tolerance[going], calm[going] + 1, 0)
-        better, moved = gain > 0, going[gain > 0]
-        place[moved], height[moved] = reached[better], new_height[better]
-        slope[moved] = new_slope[better]
-    else:
-        error[going] *= _MOST_STEPS
+        state = place, height, slope, margins, normals
+        for old, new in zip(
+            state, (reached, new_height, new_slope, new_margins, new_normals), strict=True
+        ):
+            old[going[gain > 0]] = new[gain > 0]
+    error[going] *= _MOST_STEPS
     return height, place, error
 
 
-def _best_step(u: Array, slope: Array, bend: Array, radius: Array) -> tuple[Array, Array]:
-    """Maximise the quadratic model within the cube and the radius; return the promised gain too."""
-    least, most = np.maximum(-u, -radius[:, None]), np.minimum(1 - u, radius[:, None])
-    diagonal, units = np.diagonal(bend, axis1=1, axis2=2), np.eye(u.shape[1])
+def _margins(region: Region, u: Array) -> tuple[Array, Array]:
+    """Return the margins (rows, limits) and their gradients (rows, limits, coordinates)."""
+    if region.fills_cube:
+        return np.zeros((len(u), 0)), np.zeros((len(u), 0, u.shape[1]))
+    moves = np.where(u > 0.5, -1e-7, 1e-7)[:, None]
+    values = region.margins(
+        region.from_cube(u[:, None] + moves * np.eye(u.shape[1] + 1, u.shape[1]))
+    )
+    return values[:, -1], (values[:, :-1] - values[:, -1:]).swapaxes(1, 2) / moves
 
-    def curve(step: Array) -> Array:
-        return (bend @ step[..., None])[..., 0]
 
-    def along(start: Array, end: Array) -> Array:
-        way = end - start
-        rise, fall = ((slope - curve(start)) * way).sum(axis=1), (way * curve(way)).sum(axis=1)
-        share = np.clip(rise, 0, np.maximum(fall, 1e-300)) / np.maximum(fall, 1e-300)
-        return np.where(share[:, None] == 1, end, start + share[:, None] * way)
-
-    step = np.zeros(u.shape)
-    for _ in range(1 if u.shape[1] == 1 else 3):
-        step = along(step, np.clip(step + (slope - curve(step)) / diagonal, least, most))
-        free = (step > least) & (step < most)
-        if free.sum(axis=1).max() > 1:
-            scale = free / np.sqrt(diagonal)
-            system = bend * scale[:, None] * scale[..., None] + units * (1e-12 + ~free[:, None])
-            newton = (
-                scale * np.linalg.solve(system, (scale * (slope - curve(step)))[..., None])[..., 0]
+def _propose(
+    region: Region,
+    u: Array,
+    slope: Array,
+    bend: Array,
+    radius: Array,
+    margins: Array,
+    normals: Array,
+) -> tuple[Array, Array, Array, Array]:
+    """Return the next members to try, the steps' lengths, their promised gains and the prices."""
+    if region.fills_cube:
+        step, promised = steps.within_cube(u, slope, bend, radius)
+        return np.clip(u + step, 0, 1), np.abs(step).max(axis=1), promised, margins
+    step, promised, prices = steps.within_margins(
+        u, slope, bend, radius, np.maximum(margins, 0), normals
+    )
+    reached, length = np.clip(u + step, 0, 1), np.abs(step).max(axis=1)
+    # A step along a curved limit overshoots it. The shortest way back keeps most of the gain.
+    for _ in range(2):
+        (out,) = np.nonzero(
+            region.margins(region.from_cube(reached)).min(axis=1) < -1e-6 * length**2 - 1e-13
+        )
+        if len(out):
+            at, level = reached[out], np.broadcast_to(np.eye(u.shape[1]), bend[out].shape)
+            back, *_ = steps.within_margins(
+                at, 0 * at, 1e3 * level, length[out] + 1e-12, *_margins(region, at)
             )
-            with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-                room = np.where(newton == 0, 1, (np.where(newton > 0, most, least) - step) / newton)
-            step = np.clip(step + newton * np.minimum(room.min(axis=1), 1)[:, None], least, most)
-    return step, ((slope - curve(step) / 2) * step).sum(axis=1)
+            reached[out] = np.clip(at + back, 0, 1)
+    (out,) = np.nonzero(~region.admits(region.from_cube(reached)))
+    if len(out):
+        reached[out] = region.repair(reached[out])
+    return reached, length, promised, prices
 
 
 def _learn(bend: Array, step: Array, change: Array, *, first: bool) -> Array:
@@ -160,47 +166,3 @@ def _learn(bend: Array, step: Array, change: Array, *, first: bool) -> Array:
     diagonal = np.diagonal(learnt, axis1=1, axis2=2)
     sound = np.all((diagonal > 0) & (diagonal < np.inf), axis=1)
     return np.where(sound[:, None, None], learnt, bend)
-
-
-def _climb_within_margins(
-    hills: Hills, row: int, place: Array, height: float, slope: Array, tolerance: float
-) -> tuple[float, Array, float]:
-    """SciPy's SLSQP, restarted until that gains nothing, since it can stop early on a ridge."""
-    from scipy.optimize import minimize
-
-    region, scale = hills.region, float(first_order_gain(place, slope))
-    best = [height, place]
-
-    def depth(u: Array) -> tuple[float, Array]:
-        # Beyond a limit the function is not called: its tangent plane stands in.
-        inside = np.clip(u, 0, 1)[None]
-        inside = inside if region.admits(region.from_cube(inside)).all() else region.repair(inside)
-        (value,), (gradient,) = hills.slopes(np.array([row]), inside)
-        if value > best[0]:
-            best[:] = value, inside[0]
-        return (height - value - gradient @ (u - inside[0])) / scale, -gradient / scale
-
-    def margins(u: Array) -> Array:
-        return region.margins(region.from_cube(u))
-
-    def margin_slopes(u: Array) -> Array:
-        steps = np.where(u > 0.5, -1e-7, 1e-7)
-        values = margins(np.vstack([u + np.diag(steps), u]))
-        return (values[:-1] - values[-1]).T / steps
-
-    gain = 0.0
-    for _ in range(_MOST_RESTARTS):
-        before = best[0]
-        minimize(
-            depth,
-            best[1],
-            jac=True,
-            method="SLSQP",
-            bounds=[(0, 1)] * len(place),
-            constraints={"type": "ineq", "fun": margins, "jac": margin_slopes},
-            options={"ftol": tolerance / scale, "maxiter": 40 + 2 * len(place)},
-        )
-        gain = best[0] - before
-        if gain <= 10 * tolerance:
-            break
-    return best[0], best[1], max(10 * gain, tolerance)

@@ -37,7 +37,7 @@ class Hull(Region):
         return len(self.vertices) if self.free.any() else 0
 
     @cached_property
-    def log_span(self) -> float:  # type: ignore[override]
+    def log_span(self) -> float:
         """Weights must get as small as the ratio of the least coordinate to the greatest."""
         sizes = np.abs(self.vertices[:, self.free])
         largest, least = sizes.max(axis=0), np.where(sizes > 0, sizes, np.inf).min(axis=0)
@@ -117,7 +117,7 @@ class Polytope(Box):
         return False
 
     @cached_property
-    def corners(self) -> Array | None:  # type: ignore[override]
+    def corners(self) -> Array | None:
         return polytopes.vertices(self.lower, self.upper, self.matrix, self.offsets)
 
     def searchable(self) -> Region:

@@ -20,7 +20,7 @@ _BY_COEFFICIENT = {"mu", "sigma"}
 _MAY_BE_ZERO = (priors.Gamma, priors.Conjugate)
 _LARGEST = 1e20
 _ZONES = np.linspace(0, 1, 9)
-_ZOOM = np.arange(25)
+_ZOOM = np.arange(15)
 
 
 @dataclass(frozen=True)
@@ -137,9 +137,14 @@ def _density_margins(points: Array) -> Array:
         return (1 + delta3 * third + delta4 * fourth) / np.hypot(third, fourth)
 
     left, right = _ZONES[:-1, None], _ZONES[1:, None]
-    for _ in range(5):
+    for _ in range(3):
         step = (right - left) / _ZOOM[-1]
         values = distance(left + step * _ZOOM)
-        best = left + step * values.argmin(axis=-1, keepdims=True)
-        left, right = np.maximum(best - step, left), np.minimum(best + step, right)
-    return values.min(axis=-1)
+        best = np.clip(values.argmin(axis=-1, keepdims=True), 1, _ZOOM[-2])
+        left, right = left + step * (best - 1), left + step * (best + 1)
+    before, middle, after = (
+        np.take_along_axis(values, best + move, -1)[..., 0] for move in (-1, 0, 1)
+    )
+    tilt, bend = (after - before) / 2, np.maximum(before - 2 * middle + after, 1e-300)
+    vertex = np.clip(-tilt, -bend, bend) / bend
+    return np.minimum(middle + vertex * (tilt + bend * vertex / 2), np.minimum(before, after))

@@ -149,7 +149,7 @@ class Points:
         if hasattr(points, "to_dict"):
             points = points.to_dict("records")
         if points is None:
-            sizes = [len(value) for value in columns.values() if np.iterable(value)]
+            sizes = [len(list(value)) for value in columns.values() if np.iterable(value)]
             points = [{}] * max(sizes, default=bool(columns))
         checks.instance("points", points, (list, tuple, np.ndarray), "a list of points")
         if not 0 < len(points) <= MAX_POINTS:
@@ -185,7 +185,7 @@ def _read_point(layout: Layout, names: list[str], point: Any) -> dict[str, Any]:
         return point.parameters
     if isinstance(point, Mapping):
         return dict(point)
-    if not np.iterable(point) or len(point) != len(names):
+    if not np.iterable(point) or len(list(point)) != len(names):
         raise ValueError(f"points holds {point!r:.80}. Give each point {checks.listing(names)}.")
     return dict(zip(names, point, strict=True))
 

@@ -44,7 +44,7 @@ class Contrast:
             power = 0.5 if stat == "sd" else 1
             return Summary(lambda _, *pair: self._variance(*pair) ** power, (0, 0), (0, np.inf))
         return Summary(
-            lambda _, *pair: self._quantile(*pair, stat), self.trends, self.limits, density=0.25
+            lambda _, *pair: self._quantile(stat, *pair), self.trends, self.limits, density=0.25
         )
 
     def probability(self, above: float, below: float) -> Summary:
@@ -113,7 +113,7 @@ class Contrast:
 
         return expect(second.take(rows), chance, 1e-8, typical=1e-3)
 
-    def _quantile(self, first: Kernel, second: Kernel, q: float) -> Array:
+    def _quantile(self, q: float, first: Kernel, second: Kernel) -> Array:
         from scipy.optimize.elementwise import find_root
 
         rows = np.arange(len(first))

@@ -133,7 +133,14 @@ class Region(ABC):
     def spread(self, size: int) -> Array:
         """Return about `size` members' places in the cube: corners, edges and interior."""
         pattern = self._pattern(size)
-        pattern = pattern[self.admits(self.from_cube(pattern))]
+        valid = self.admits(self.from_cube(pattern))
+        pattern, invalid = pattern[valid], pattern[~valid]
+        if len(pattern) and len(invalid):
+            # A point beyond a curved limit gives way to one on it, towards its nearest member.
+            nearest = ((pattern**2).sum(axis=1) - 2 * invalid @ pattern.T).argmin(axis=1)
+            edge = self.repair(invalid, pattern[nearest])
+            is_new = np.abs(edge - pattern[nearest]).max(axis=1) > 1e-3
+            pattern = np.concatenate([pattern, edge[is_new]])
         if self.cube_size == 0 or len(pattern) >= size:
             return pattern
         return np.concatenate(
@@ -167,10 +174,10 @@ class Region(ABC):
         around = np.clip(self.anchor + 0.2 * np.concatenate([units, -units]), 0, 1)
         return self.anchor + 0.9 * (self.repair(around) - self.anchor)
 
-    def repair(self, u: Array) -> Array:
-        """Move rows of `u` towards the anchor until they are members."""
+    def repair(self, u: Array, towards: Array | None = None) -> Array:
+        """Move rows of `u` towards members, by default the anchor, until they are members too."""
         rows, even = np.arange(len(u)), np.linspace(0, 1, 33)
-        outside, inside = u, np.broadcast_to(self.anchor, u.shape)
+        outside, inside = u, np.broadcast_to(self.anchor, u.shape) if towards is None else towards
         for steps in (np.append(0, np.geomspace(1e-14, 1, 32)), even, even):
             path = outside[:, None] + steps[:, None] * (inside - outside)[:, None]
             path[:, -1] = inside
@@ -190,7 +197,7 @@ class Box(Region):
         return cls(lower, upper)
 
     @cached_property
-    def cube_size(self) -> int:  # type: ignore[override]
+    def cube_size(self) -> int:
         return int(self.free.sum())
 
     @cached_property
@@ -200,6 +207,10 @@ class Box(Region):
         nearest = np.minimum(np.abs(lower), np.abs(upper))
         at_zero = np.minimum((upper - lower) / 100, 1)
         unit = np.select([nearest == 0, (lower < 0) & (upper > 0)], [at_zero, 4.0], nearest)
+        if self.curved:
+            # A warp would bend the straight parts of the limit, so modest ranges have none.
+            modest = (upper - lower <= 100) & (upper <= 20 * np.where(lower > 0, lower, np.inf))
+            unit = np.where(modest, 1e3 * (upper - lower + nearest), unit)
         unit = np.maximum(unit, 1e-130)
         start = np.arcsinh(lower / unit)
         return unit, start, np.arcsinh(upper / unit) - start

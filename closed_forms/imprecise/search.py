@@ -25,6 +25,8 @@ _POINTS_AT_ONCE = 200_000
 _CURVATURES_AT_ONCE = 4_000_000
 _ROUNDING = 1e-13
 _UNSETTLED = 1e-3
+# A curved limit is itself known only so well.
+_EDGE_ERROR = 1e-8
 
 
 @dataclass(frozen=True)
@@ -124,11 +126,16 @@ class Search:
         """Pair rows with their best screened points that no near neighbour beats."""
         if climbs == 1:
             return np.flatnonzero(going), heights[going].argmax(axis=1)
+        # A curved limit can hide a hill between screened points, so more of them are climbed.
+        hidden = not self.region.fills_cube and self.region.free.sum() > 2
+        climbs, neighbours = (
+            (2 * climbs, 2) if hidden else (climbs, 2 * min(self.region.free.sum(), 4))
+        )
         if not isinstance(self.region, Box):
             cube = Box(self.region.lower, self.region.upper).to_cube(self.region.from_cube(cube))
         squares = (cube**2).sum(axis=1)
         distances = squares[:, None] + squares - 2 * cube @ cube.T
-        nearest = np.argsort(distances, axis=1)[:, : 1 + 2 * min(cube.shape[1], 4)]
+        nearest = np.argsort(distances, axis=1)[:, : 1 + neighbours]
         is_top = going[:, None] & np.isfinite(heights)
         for neighbour in nearest.T:
             is_top &= heights >= heights[:, neighbour]
@@ -152,7 +159,8 @@ class Search:
         height, slope = hills.slopes(np.arange(len(which)), place, known)
         error = first_order_gain(place, slope)
         relief = error.copy() if relief is None else relief
-        tolerance = np.broadcast_to(self.atol, self.size)[which] + self.rtol * relief
+        rtol = self.rtol if self.region.fills_cube else max(self.rtol, _EDGE_ERROR)
+        tolerance = np.broadcast_to(self.atol, self.size)[which] + rtol * relief
         tolerance = tolerance + _ROUNDING * np.abs(height)
         going = np.flatnonzero(error > tolerance)
         for block in blocks(len(going), _CURVATURES_AT_ONCE / (1 + place.shape[1]) ** 2):

@@ -126,7 +126,7 @@ class Posteriors:
         least = evidence.total * (evidence.false_rate[1] == 0)
         most = evidence.total + np.minimum(evidence.slack, 1e300)
         exposure = evidence.exposure * evidence.detection[0]
-        added = np.minimum(*(self.family.shapes(total, exposure) for total in (least, most)))
+        added = np.min([self.family.shapes(total, exposure) for total in (least, most)], axis=0)
         rows = slice(self.family is families.NORMAL_KNOWN_VARIANCE, 2)
         return (shapes[:, 1:] - shapes[:, :1])[rows], (shapes[:, :1] + added)[rows].T
 

@@ -100,7 +100,7 @@ def distribution(fit: "Questions", counts: Array | None, exposure: Any) -> pd.Da
     possible = counts <= exposure if family is families.BINOMIAL else counts >= 0
     possible &= (counts > 0) | (family is not families.ZERO_TRUNCATED_POISSON)
     mass = np.zeros((2, len(counts)))
-    for block in blocks(np.count_nonzero(possible), _MOST_SHOWN):
+    for block in blocks(int(possible.sum()), _MOST_SHOWN):
         rows = np.flatnonzero(possible)[block]
         summary = summaries.next_counts(family, counts[rows], exposure)
         mass[:, rows] = [end.value for end in find_bounds([fit.posteriors], summary, check=False)]

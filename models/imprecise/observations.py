@@ -195,7 +195,7 @@ def _read_ends(y: Any) -> tuple[Array, Array]:
     if isinstance(y, list | tuple) and {tuple, list} & set(map(type, y)):
         y = [entry if isinstance(entry, tuple | list) else (entry, entry) for entry in y]
     if isinstance(y, np.ma.MaskedArray):
-        y = y.astype(float).filled(np.nan)
+        y = np.ma.filled(y.astype(float), np.nan)
     try:
         values = np.atleast_1d(checks.as_floats("y", [] if y is None else y))
     except TypeError:

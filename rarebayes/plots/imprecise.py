@@ -60,7 +60,7 @@ def _decision(decision: Decision) -> Figure:
     ax.update_datalim([(end, 0) for end in ends.ravel() if np.isfinite(end)])
     for kind, colour in {"Gamma-minimax": GREEN, "not dominated": BLUE, "dominated": GREY}.items():
         if len(rows := np.flatnonzero(np.equal(kinds, kind))):
-            parts.ranges(ax, *ends[rows].T, rows, color=colour, label=kind)
+            parts.ranges(ax, ends[rows, 0], ends[rows, 1], rows, color=colour, label=kind)
             ax.plot(ends[rows], np.column_stack([rows, rows]), "|", color=colour, ms=16, mew=2)
     ax.set_xlabel("Expected loss, over the set of priors")
     parts.legend(figure)

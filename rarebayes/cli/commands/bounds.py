@@ -50,21 +50,17 @@ def command(
     from rarebayes.cli.set_parsing import parse_set
 
     outputs = options.Outputs(file, output, report, draws)
-    chosen, shared = parse_set("--set", prior_set), {"random_seed": options.recorded_seed(seed)}
+    chosen = parse_set("--set", prior_set)
+    known: dict[str, Any] = {"family": family, "random_seed": options.recorded_seed(seed)}
     ranges = {"detection": detection, "false_rate": false_rate}
     if formula:
-        from rarebayes.cli.glm_bounds import fit_formula
+        from rarebayes.cli.glm_bounds import fit_formula, read_for_formula
 
         unused = {"count": count, "count_upper": count_upper, "group": group, "sigma": sigma}
         _refuse("with --formula", **unused, mu=mu, **ranges)
-        table = rb.read_table(file, named_columns(exposure, trials), sheet=sheet, encoding=encoding)
-        known = {
-            "family": family,
-            "method": method or "auto",
-            "exposure": exposure,
-            "trials": trials,
-        }
-        fits = [result := fit_formula(table, formula, chosen, **known, **shared)]
+        table = read_for_formula(file, formula, exposure, trials, sheet=sheet, encoding=encoding)
+        known |= {"method": method or "auto", "exposure": exposure, "trials": trials}
+        fits = [result := fit_formula(table, formula, chosen, **known)]
     else:
         from rarebayes.cli.count_bounds import fit_counts
 
@@ -75,9 +71,9 @@ def command(
         names = count or "count", count_upper, exposure or trials
         wanted, labels = named_columns(*names), named_columns(group)
         table = rb.read_table(file, wanted, labels=labels, sheet=sheet, encoding=encoding)
-        known = {key: parse_value(_option(key), text) for key, text in ranges.items() if text}
-        known |= {"family": family, "sigma": sigma, "mu": mu}
-        result, fits = fit_counts(table, *names, group, chosen, **known, **shared)
+        known |= {key: parse_value(_option(key), text) for key, text in ranges.items() if text}
+        known |= {"sigma": sigma, "mu": mu}
+        result, fits = fit_counts(table, *names, group, chosen, **known)
     comparisons = [rb.validation.compare(fit) for fit in fits if nuts]
     outputs.deliver(result, [*(fit for fit in fits if fit is not result), *comparisons])
     if not all(comparison.passed for comparison in comparisons):

@@ -143,19 +143,45 @@ def test_updating_in_steps_and_exposure():
 @pytest.mark.parametrize(
     ("family", "y", "options", "chosen", "name", "least", "greatest"),
     [
-        ("binomial", [3, 4], {"exposure": 10}, BETAS, "rate", stats.beta(8, 15), stats.beta(11, 13.5)),
-        ("geometric", [3, 4], {}, BETAS, "mean", stats.betaprime(7.5, 6), stats.betaprime(9, 3)),
-        ("exponential", [0.5, 2], {}, GAMMAS, "rate", stats.gamma(3, 0, 1 / 4.5), stats.gamma(6, 0, 1 / 3)),
         (
-            "normal_known_mean", [0, 4], {"mu": 1}, GAMMAS, "variance",
-            stats.invgamma(5, 0, 5.5), stats.invgamma(2, 0, 7),
+            "binomial",
+            [3, 4],
+            {"exposure": 10},
+            BETAS,
+            "rate",
+            stats.beta(8, 15),
+            stats.beta(11, 13.5),
+        ),
+        ("geometric", [3, 4], {}, BETAS, "mean", stats.betaprime(7.5, 6), stats.betaprime(9, 3)),
+        (
+            "exponential",
+            [0.5, 2],
+            {},
+            GAMMAS,
+            "rate",
+            stats.gamma(3, 0, 1 / 4.5),
+            stats.gamma(6, 0, 1 / 3),
         ),
         (
-            "normal_known_variance", [1, 3], {"sigma": 2}, PriorSet.box(Normal, mu=(0, 1), sigma=1),
-            "mean", stats.norm(2 / 3, 1.5**-0.5), stats.norm(4 / 3, 1.5**-0.5),
+            "normal_known_mean",
+            [0, 4],
+            {"mu": 1},
+            GAMMAS,
+            "variance",
+            stats.invgamma(5, 0, 5.5),
+            stats.invgamma(2, 0, 7),
+        ),
+        (
+            "normal_known_variance",
+            [1, 3],
+            {"sigma": 2},
+            PriorSet.box(Normal, mu=(0, 1), sigma=1),
+            "mean",
+            stats.norm(2 / 3, 1.5**-0.5),
+            stats.norm(4 / 3, 1.5**-0.5),
         ),
     ],
-)  # fmt: skip
+)
 def test_other_families_against_textbook_posteriors(
     family, y, options, chosen, name, least, greatest
 ):
@@ -244,9 +270,9 @@ def test_detection_and_false_counts():
 
 
 def test_false_counts_can_give_two_far_peaks():
-    found = rb.imprecise_posterior([150], Normal(mu=-14, sigma=0.64), false_rate=3).bounds("theta")
+    found = rb.imprecise_posterior([150], Normal(mu=-14, sigma=0.635), false_rate=3).bounds("theta")
     theta = np.linspace(-20, 8, 28001)
-    log = stats.norm.logpdf(theta, -14, 0.64) + stats.poisson.logpmf(150, np.exp(theta) + 3)
+    log = stats.norm.logpdf(theta, -14, 0.635) + stats.poisson.logpmf(150, np.exp(theta) + 3)
     mass = special.softmax(log)
     assert 0.01 < mass[theta > 0].sum() < 0.99
     assert log[15000] < log.max() - 100
@@ -258,7 +284,12 @@ def test_false_counts_can_give_two_far_peaks():
     [
         ([], PriorSet.box(Gamma, alpha=(0, 1), beta=(0, 1)), "rate", [0, INF]),
         ([0], Gamma(alpha=0, beta=0), "rate", [0, INF]),
-        ([0, 0], PriorSet.box(Gamma, alpha=(0, 1), beta=(0, 1)), "theta", [-INF, -np.euler_gamma - np.log(2)]),
+        (
+            [0, 0],
+            PriorSet.box(Gamma, alpha=(0, 1), beta=(0, 1)),
+            "theta",
+            [-INF, -np.euler_gamma - np.log(2)],
+        ),
         (SLIDES, PriorSet.box(Gamma, alpha=(0, INF), beta=(0, 1)), "rate", [3, INF]),
         ([1e9], PriorSet.box(Gamma, alpha=(0, 1), beta=(0, INF)), "rate", [0, 1e9 + 1]),
         ([], PriorSet.elicited(mean=(1, 3), weight=(0, 2)), "rate", [1, 3]),
@@ -268,7 +299,7 @@ def test_false_counts_can_give_two_far_peaks():
         ([], PriorSet.box(Normal, mu=(-1, 1), sigma=(1, INF)), "theta", [-1, 1]),
         ([3], PriorSet.box(Conjugate, xi2=0, xi1=(-5, 1), xi0=(0, 1)), "rate", [0, 4]),
     ],
-)  # fmt: skip
+)
 def test_limits_of_unbounded_and_improper_sets(y, chosen, name, expected):
     found = rb.imprecise_posterior(y, chosen).bounds(name)
     np.testing.assert_allclose(tuple(found), expected, rtol=1e-9, atol=0)
