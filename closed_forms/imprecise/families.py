@@ -80,6 +80,11 @@ class Family:
         """The name of the parameter that users ask about most."""
         return list(self.quantities)[1]
 
+    @property
+    def classical_name(self) -> str:
+        """The name of the parameter that a PyMC model has beside theta."""
+        return next(name for name in ("rate", "precision", "mean") if name in self.quantities)
+
     def quantity(self, name: str) -> Quantity:
         checks.one_of("name", name, self.quantities, f"a parameter of the {self.name} family")
         return self.quantities[name]

@@ -78,6 +78,12 @@ def mean(kernel: Kernel, quantity: Quantity) -> Array:
     def adaptively(part: Kernel) -> Array:
         if quantity is quantities.LINE:
             return part.mode + part.scale * part.table.expect(part.table.panels.points)
+        if quantity is quantities.POSITIVE_MEAN:
+            # The rate, whose mean may lie in a far tail, and a bounded rest.
+            rest = expect(
+                part, lambda _, t: 1 / special.exprel(np.exp(np.minimum(t, 6.5))), typical=1
+            )
+            return mean(part, quantities.RATE) + rest
         if quantity.tilt is None:
             return expect(part, lambda _, t: quantity.at(t))
         with np.errstate(over="ignore"):

@@ -15,6 +15,11 @@ from rarebayes.custom_dists.arguments import as_float
 from rarebayes.models.imprecise.observations import Observations
 
 
+def _data(name: str, values: Array) -> Any:
+    """Keep counts as floats, which `pm.Data` would otherwise narrow to 32 bits."""
+    return pm.Data(name, np.array(values, dtype=float))
+
+
 def _poisson(m: Array, y: Array, value: dict[str, Any], known: dict[str, float]) -> None:
     rate = known["detection"] * value["rate"] + known["false_rate"]
     pm.Poisson("y", mu=m * rate, observed=y)
@@ -28,9 +33,13 @@ def _waiting(m: Array, y: Array, value: dict[str, Any], is_discrete: bool) -> No
     """Waits that ended in no event, and continuous ones of length 0, have no such density."""
     rate, usual = value["rate"], (m > 0) & (is_discrete | (y > 0))
     if is_discrete:
-        pm.NegativeBinomial("y", n=m[usual], p=rate, observed=y[usual])
+        pm.NegativeBinomial(
+            "y", n=_data("exposure", m[usual]), p=rate, observed=_data("observed", y[usual])
+        )
     else:
-        pm.Gamma("y", alpha=m[usual], beta=rate, observed=y[usual])
+        pm.Gamma(
+            "y", alpha=_data("exposure", m[usual]), beta=rate, observed=_data("observed", y[usual])
+        )
     if not usual.all():
         pm.Potential(
             "unfinished", y[~usual].sum() * value["theta"] + m[~usual].sum() * pt.log(rate)
@@ -43,7 +52,7 @@ _LIKELIHOODS: dict[str, Any] = {
     "geometric": lambda m, y, value, _: _waiting(m, y, value, True),
     "exponential": lambda m, y, value, _: _waiting(m, y, value, False),
     "normal_known_variance": lambda m, y, value, known: pm.Normal(
-        "y", mu=m * value["theta"], sigma=known["sigma"] * np.sqrt(m), observed=y
+        "y", mu=m * value["theta"], sigma=known["sigma"] * pt.sqrt(m), observed=y
     ),
     "normal_known_mean": lambda m, y, value, known: pm.Normal(
         "y", mu=known["mu"], tau=value["precision"], observed=y
@@ -63,15 +72,8 @@ _LINKS: dict[str, Any] = {
 }
 
 
-def variables(family: Family) -> tuple[str, str]:
-    """Return the names of theta and of the classical parameter in a model."""
-    return "theta", next(
-        (name for name in ("rate", "precision") if name in family.quantities), "mean"
-    )
-
-
 def _parameters(prior: priors.Prior, family: Family) -> dict[str, Any]:
-    (_, classical), (from_theta, to_theta) = variables(family), _LINKS[family.name]
+    classical, (from_theta, to_theta) = family.classical_name, _LINKS[family.name]
     if isinstance(prior, priors.Conjugate):
         theta = from_prior("theta", prior, family=family.name)
     elif isinstance(prior, priors.Normal) and family.is_negative:
@@ -93,5 +95,8 @@ def build(prior: priors.Prior, data: Observations, y: Array, **known: float) -> 
         if used.any():
             known |= {"sigma": sampling.sigma, "mu": sampling.mu}
             constants = {name: as_float(value) for name, value in known.items()}
-            _LIKELIHOODS[family.name](data.exposure[used], y[used], values, constants)
+            m, y = data.exposure[used], y[used]
+            if not is_wait:
+                m, y = _data("exposure", m), _data("observed", y)
+            _LIKELIHOODS[family.name](m, y, values, constants)
     return model

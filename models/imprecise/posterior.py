@@ -181,9 +181,7 @@ class ImprecisePosterior(Printable, Questions):
 
     def exact_models(self) -> dict[str, tuple["pm.Model", dict[str, Any]]]:
         """Return what `validation.compare` checks: the two extreme members."""
-        from rarebayes.models.imprecise.count_model import variables
-
-        members = self.extreme_members
+        members, names = self.extreme_members, ("theta", self.family.classical_name)
         if not self._main.is_reached:
             raise ValueError(
                 "The bounds of this set are limits, so it has no extreme members to sample. Check "
@@ -192,7 +190,7 @@ class ImprecisePosterior(Printable, Questions):
         return {
             side: (
                 self.model(prior, **data),
-                {name: self.posterior(prior, name, **data) for name in variables(self.family)},
+                {name: self.posterior(prior, name, **data) for name in names},
             )
             for side, (prior, data) in members.items()
         }

@@ -188,9 +188,11 @@ class Questions:
         Where the data are ranges, also pass a `total`, `detection` or `false_rate` within them.
         """
         checks.instance("prior", prior, priors.Prior, "one prior, such as bounds.at_lower")
-        alone = as_prior_set("prior", prior)
-        point = np.concatenate([alone.point(prior), self.data_point(**data)])
-        kernel = posteriors_of(alone, self.data).at(np.zeros(1, dtype=int), point[None])
+        posteriors = self.posteriors
+        if type(prior) is not self.prior_set.prior_class:
+            posteriors = posteriors_of(as_prior_set("prior", prior), self.data)
+        point = np.concatenate([posteriors.prior_set.point(prior), self.data_point(**data)])
+        kernel = posteriors.at(np.zeros(1, dtype=int), point[None])
         if not kernel.is_proper.all():
             raise ValueError(
                 f"prior={prior!r} has no posterior with these data. Pass a proper one."

@@ -89,6 +89,8 @@ def test_mean_of_a_zero_truncated_count():
     mean = conjugate(0.5, 7, 3, "zero_truncated_poisson").of("mean")
     exact = Reference(0.5, 7, 3, "zero_truncated_poisson")
     assert mean.mean() == pytest.approx(exact.expect(lambda t: -mp.exp(t) / mp.expm1(-mp.exp(t))))
+    wide = conjugate(1 / 800, 0, 0, "zero_truncated_poisson").of("mean")
+    assert wide.mean() == pytest.approx(np.exp(200))
     assert mean.cdf(1 / -np.expm1(-1)) == pytest.approx(exact.cdf(0), rel=1e-9)
 
 

@@ -335,7 +335,8 @@ def test_printing_keeps_bounds_and_intervals_apart():
 
 def test_exact_analysis_loads_no_heavy_library():
     script = (
-        "import sys, rarebayes as rb; s = rb.PriorSet.box(rb.priors.Normal, mu=(0, 1), sigma=(1, 2));"
+        "import sys, rarebayes as rb;"
+        "s = rb.PriorSet.box(rb.priors.Normal, mu=(0, 1), sigma=(1, 2));"
         "repr(rb.imprecise_posterior([1], s));"
         "print({'pymc', 'arviz', 'matplotlib', 'numba', 'scipy.stats'} & set(sys.modules))"
     )
