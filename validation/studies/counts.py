@@ -61,7 +61,7 @@ class CountStudy(Study):
 
     def __init__(self, fit: ImprecisePosterior, prior: priors.Prior) -> None:
         sampling, self._prior = fit.data.sampling, prior
-        middles = {
+        middles: dict[str, Any] = {
             name: (np.mean(getattr(sampling, name)),) * 2 for name in ("detection", "false_rate")
         }
         data = dataclasses.replace(fit.data, sampling=dataclasses.replace(sampling, **middles))
@@ -71,7 +71,7 @@ class CountStudy(Study):
         self.notes = (f"The study is of one member of the set, {prior!r}.",)
         if np.any(np.diff(fit.posteriors.evidence.ranges)):
             self.notes += (
-                "Simulated counts are exact, and a detection or false rate is the middle of its range.",
+                "Simulated counts are exact; detection and false rate are their ranges' middles.",
             )
 
     def _at(self, t: Array) -> Values:
