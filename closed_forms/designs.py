@@ -279,8 +279,8 @@ class ByGroup(Design):
 
 def require_binary(design: object) -> None:
     remedy = (
-        "a one-question design, such as designs.Warner(p=0.7); the first question of an "
-        "OptionalUnrelated design is design.first_question"
+        "a one-question design with known probabilities, such as designs.Warner(p=0.7); take "
+        "design.first_question of OptionalUnrelated, or design.given(value) of one with an unknown"
     )
     checks.instance("design", design, BinaryDesign, remedy)
 

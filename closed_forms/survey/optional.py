@@ -1,6 +1,7 @@
 """The joint posterior of prevalence and sensitivity level under the paper's design."""
 
-from functools import cached_property, partial
+import dataclasses
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,23 +46,35 @@ class OptionalLikelihood:
         impossible_at_zero = ~self.terms.ends[:, 0].any(axis=1)
         require_integrable(prior.power + self.terms.total(self.terms.count * impossible_at_zero))
         log_density = partial(self._times_prior, Kernel.of_prior(prior))
-        integrals = adaptive.integrate(log_density, adaptive.locate(log_density, self.terms.size))
+        peaks = adaptive.locate(log_density, self.terms.size)
+        integrals = adaptive.integrate(log_density, peaks, adaptive.TOLERANCE + self.terms.rounding)
         return ProportionPosterior(integrals, rows, log_density)
 
-    def sensitivity_posterior(self, prevalence: ProportionPosterior) -> ProportionPosterior:
-        """Return the marginal posteriors of the sensitivity level, given those of prevalence."""
+    def sensitivity_posterior(
+        self, prevalence: ProportionPosterior, prior: PriorShape | None = None
+    ) -> ProportionPosterior:
+        """Return the marginal posteriors of the sensitivity level, given those of prevalence.
+
+        Where the two are tightly tied, prevalence's own `prior` lets it be integrated out instead.
+        """
         tolerance = adaptive.TOLERANCE + self.terms.rounding
-        for pieces in (1, 4, 16, 64, 256):
+        for pieces in (1, 4, 16) if prior is None else (1, 4):
             mixture = _Mixture(self, prevalence.table, pieces)
+            if mixture.has_gaps:
+                continue
             peaks = adaptive.locate(mixture.log_density, self.terms.size)
             integrals = adaptive.integrate(mixture.log_density, peaks, tolerance)
             error = mixture.error(integrals)
             if error.max() < _MIXTURE_TOLERANCE:
                 error += np.max(prevalence.error)
                 return ProportionPosterior(integrals, prevalence.rows, mixture.log_density, error)
+        if prior is not None:
+            swapped = dataclasses.replace(self.terms, ends=self.terms.ends.swapaxes(1, 2))
+            likelihood = OptionalLikelihood(swapped, prior)
+            return likelihood.prevalence_posterior(self.sensitivity_prior, prevalence.rows)
         raise AccuracyError(
-            "Prevalence and sensitivity level are too tightly tied for quadrature to separate "
-            "them. Use fit.sample() for the sensitivity level."
+            "Prevalence and the design's second proportion are too tightly tied for quadrature to "
+            "separate them. Pass pooling='none', or use fit.sample() for the second."
         )
 
     def draw_sensitivity(
@@ -81,7 +94,6 @@ class _Mixture:
     """The sensitivity level's conditional posteriors, averaged over points of prevalence."""
 
     def __init__(self, likelihood: OptionalLikelihood, prevalence: Table, pieces: int) -> None:
-        self._likelihood = likelihood
         panels = prevalence.panels.select(kept := prevalence.mass.sum(axis=1) > 1e-14)
         edges = np.linspace(panels.left, panels.right, pieces + 1, axis=1)
         left, right = edges[:, :-1].ravel(), edges[:, 1:].ravel()
@@ -91,11 +103,12 @@ class _Mixture:
         mass = prevalence.pdf(owners, self._points) * WEIGHTS * (right - left)[:, None] / 2
         self._log_weight = safe_log(mass) - likelihood(self._owner, self._points)
         self._lengths = np.bincount(self._owner)
-
-    @cached_property
-    def _kernel(self) -> Kernel:
-        owners = np.repeat(self._owner, self._points.shape[1])
-        return self._likelihood._sensitivity_kernel(owners, self._points.ravel()).centred()[0]
+        kernel = likelihood._sensitivity_kernel(owners.ravel(), self._points.ravel())
+        self._kernel, peaks = kernel.centred()
+        centre, scale = (values.reshape(mass.shape) for values in (peaks.centre, peaks.scale))
+        steps = np.abs(np.diff(centre)) / np.maximum(scale[:, 1:], scale[:, :-1])
+        # Parts that do not overlap make a comb, which is slow to integrate and would fail anyway.
+        self.has_gaps = bool(np.any(steps[mass[:, 1:] > _MIXTURE_TOLERANCE] > 3))
 
     def log_density(self, owner: Array, t: Array, reweight: Any = 1.0) -> Array:
         values, width = np.empty(t.shape), self._points.shape[1]

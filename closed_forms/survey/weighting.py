@@ -20,6 +20,8 @@ from rarebayes.closed_forms.survey.influence import linearise_at_estimate
 _EVIDENCE_NEEDED = 10
 # The trait's correlation within clusters that is expected until the clusters show a lower one.
 _USUAL_CORRELATION = 0.03
+# Below this, Student's t widens without end, and adds little coverage.
+_FEWEST_LUMPS = 3
 
 
 @dataclass(frozen=True)
@@ -161,10 +163,11 @@ def _settle(measured: Array, expected: Array, evidence: Array) -> Array:
 def _lumpy_freedom(parts: Array, freedom: float, clustered_share: Array) -> Array:
     """Return fewer degrees of freedom where a few clusters hold a rare trait, and the variance.
 
-    It is Satterthwaite's number, from the scatter of the clusters' parts of the variance.
+    It is about the number of those clusters; normal totals have a scatter of 1, and lose none.
     """
-    scatter = _ratio(parts.var(axis=0), 2 * parts.mean(axis=0) ** 2, 1)
-    return freedom / np.maximum(scatter * np.maximum(clustered_share, 0), 1)
+    scatter = _ratio(parts.var(axis=0), parts.mean(axis=0) ** 2, 2) - 1
+    fewer = freedom / np.maximum(scatter * np.maximum(clustered_share, 0), 1)
+    return np.maximum(fewer, min(freedom, _FEWEST_LUMPS))
 
 
 def _few_units(freedom: Any, kish: Any) -> Array:

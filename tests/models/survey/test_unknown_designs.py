@@ -109,6 +109,18 @@ def test_the_posterior_matches_a_dense_grid(design, rates, scenario):
         )
 
 
+def test_a_ridge_between_prevalence_and_the_unknown_is_resolved():
+    """With one answer in group 2, the posterior lies on the line 0.8 π + 0.2 q = 0.5."""
+    uniform = {"prior": UNIFORM, "unknown_prior": UNIFORM}
+    fit = two_group_fit(UNRELATED, [5 * 10**8, 1], [10**9, 1], **uniform)
+    prevalence = (0.5 - 0.2 * GRID) / 0.8
+    weight = 0.3 * prevalence + 0.7 * GRID
+    for name, values in (("prevalence", prevalence), ("unrelated", GRID)):
+        assert fit.population(name).mean() == pytest.approx(
+            np.average(values, weights=weight), abs=1e-5
+        )
+
+
 def test_groups_by_column_by_label_and_as_counts_agree():
     people = simulate(LIE, prevalence=0.3, unknown=0.8, n=400, random_seed=1)
     people["p"] = people["group"].map({1: 0.2, 2: 0.8})
