@@ -68,7 +68,8 @@ class StrataPosterior:
     @cached_property
     def sensitivity(self) -> ProportionPosterior:
         assert self._optional
-        return self._optional.sensitivity_posterior(self.prevalence)
+        own = self._prior if self._spread is None else None
+        return self._optional.sensitivity_posterior(self.prevalence, own)
 
     def draw(self, size: int, rng: np.random.Generator) -> dict[str, Array]:
         """Return independent draws from the joint posterior, with the draw on the first axis."""
