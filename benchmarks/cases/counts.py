@@ -83,15 +83,10 @@ def many_counts(share: float) -> Work:
 
 
 def _on_small_and_large(question: Any) -> dict[str, Work]:
-    sets = {
-        "a normal box": _normal_set(),
-        "a hull": rb.PriorSet.elicited(mean=(1, 3), weight=(1, 2)),
-    }
-    data = {"9 counts": SLIDES, "1,000,000 counts": _counts(10**6)}
+    hull, y = rb.PriorSet.elicited(mean=(1, 3), weight=(1, 2)), _counts(10**6)
     return {
-        f"{size}, {kind}": lambda y=y, chosen=chosen: question(rb.imprecise_posterior(y, chosen))
-        for size, y in data.items()
-        for kind, chosen in sets.items()
+        "9 counts, a normal box": lambda: question(rb.imprecise_posterior(SLIDES, _normal_set())),
+        "1,000,000 counts, a hull": lambda: question(rb.imprecise_posterior(y, hull)),
     }
 
 

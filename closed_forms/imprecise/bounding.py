@@ -29,6 +29,7 @@ class Summary:
     that is not known. `limits` are the values that no posterior at all could exceed. `scale` is
     how far the question itself lies from 1, as with a threshold of 1e20. `density` thins the
     search's screen. `focus` are values of t: the numbers are flat but for posteriors near those.
+    `is_finite` says that the numbers are bounded, though their `limits` are not known.
     """
 
     compute: Callable[..., Array]
@@ -40,6 +41,7 @@ class Summary:
     focus: Array | None = None
     batch: int = _KERNELS_AT_ONCE
     rtol: float = 1e-9
+    is_finite: bool = False
 
 
 def find_bounds(
@@ -106,7 +108,7 @@ class _Problem:
         if not is_open:
             return found[0]
         return [
-            as_limit(ends, sign, self.summary.limits[sign > 0])
+            as_limit(ends, sign, self.summary.limits[sign > 0], self.summary.is_finite)
             for sign, ends in zip(signs, zip(*found, strict=True), strict=True)
         ]
 

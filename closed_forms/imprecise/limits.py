@@ -34,7 +34,7 @@ class End:
         return cls(nothing + limit, np.empty((size, 0)), nothing, nothing.astype(bool), True)
 
 
-def as_limit(ends: Sequence[End], sign: int, outermost: float) -> End:
+def as_limit(ends: Sequence[End], sign: int, outermost: float, is_finite: bool = False) -> End:
     """Extrapolate the bounds at the three `REACHES`. No posterior could pass `outermost`."""
     first, middle, last = (sign * end.value for end in ends)
     edge, finite = sign * outermost, np.isfinite(last) & np.isfinite(middle) & np.isfinite(first)
@@ -50,9 +50,9 @@ def as_limit(ends: Sequence[End], sign: int, outermost: float) -> End:
         at_edge = finite & ((value + error >= edge) | doubtful)
         error = np.where(at_edge, np.where(np.isfinite(edge), np.abs(edge - last), 0), error)
         is_reached = np.where(finite, (np.abs(last - first) <= 1e-13 * np.abs(last)), last == first)
-    if np.any(finite & doubtful) and np.isinf(edge):
+    if np.any(finite & (doubtful | (is_finite & np.isinf(value)))) and np.isinf(edge):
         raise AccuracyError(
-            "A bound over this unbounded set moves too slowly to tell whether it is finite. "
+            "A bound over this unbounded set moves too slowly for its limit to be found. "
             "Give the set finite ranges."
         )
     value = sign * np.where(at_edge, edge, value) + 0.0

@@ -88,7 +88,19 @@ def expectation(quantity: Quantity, function: Function, typical: float = 0.0) ->
     def compute(_: Array, kernel: Kernel) -> Array:
         return expect(kernel, lambda _, t: of_values(function, quantity.at(t)), typical=typical)
 
-    return Summary(compute, batch=ADAPTIVE_BATCH // 4)
+    return Summary(compute, batch=ADAPTIVE_BATCH // 4, is_finite=_is_bounded(quantity, function))
+
+
+def _is_bounded(quantity: Quantity, function: Function) -> bool:
+    """Whether a function has stopped growing at both ends of the parameter's range."""
+    reach = 700 if quantity.tilt else 1e100
+    t = np.outer([-1, 1], np.geomspace(0.01, reach, 64))
+    try:
+        with np.errstate(all="ignore"):
+            sizes = np.abs(of_values(function, quantity.at(t)))
+    except (ArithmeticError, ValueError):
+        return False
+    return bool(np.isfinite(sizes).all() and sizes[:, -4:].max() <= 1.05 * sizes[:, :-4].max())
 
 
 def spread_of(quantity: Quantity, function: Function, stat: str | float) -> Summary:

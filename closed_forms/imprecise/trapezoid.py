@@ -15,7 +15,8 @@ from rarebayes.closed_forms.numerics import blocks
 _RULES = ((0.55, 15, 7.0, 0.3), (0.08, 80, 1.5, 3.0))
 # Halving a trapezoid rule's step at least squares its error on functions as smooth as these.
 _HALF_RULE_ERROR, _END_SHARE = TOLERANCE**0.5, 1e-12
-_NODES_AT_ONCE = 30_000
+# So few that the temporaries stay in the processor's cache.
+_NODES_AT_ONCE = 15_000
 
 
 @cache

@@ -1,7 +1,7 @@
 """Comparing two independent groups, each with its own set of priors."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -65,7 +65,20 @@ class TwoGroups(Printable):
     def bounds(self, name: str = "difference", stat: Any = "mean") -> CountBounds:
         """Return the range of a posterior summary. It is not a credible interval."""
         (contrast, words), stat = self._contrast(name), read_stat(stat)
+        if (name, stat) == ("difference", "mean") and self._may_both_be_infinite():
+            return replace(
+                self.first.bounds(self.name),
+                quantity=describe_stat(words, stat),
+                lower=-np.inf,
+                at_lower=None,
+                at_upper=None,
+                limits=contrast.limits,
+                remarks=("Either group's posterior mean may be infinite.",),
+            )
         return self._over_sets(contrast.of_stat(stat), describe_stat(words, stat))
+
+    def _may_both_be_infinite(self) -> bool:
+        return all(fit.bounds(self.name).upper == np.inf for fit in (self.first, self.second))
 
     def probability(
         self, name: str = "difference", above: Any = None, below: Any = None

@@ -157,3 +157,16 @@ def test_exact_analysis_loads_no_heavy_library():
 def test_refusals(y, chosen, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         rb.imprecise_posterior(y, chosen, **options)
+
+
+def test_a_bounded_function_never_gets_an_infinite_bound():
+    slow = rb.imprecise_posterior([], PriorSet.box(Gamma, alpha=0.001, beta=(0, 1)))
+    assert slow.bounds(lambda theta: theta).upper == INF
+    assert slow.probability("rate", above=1).upper == 1
+    with pytest.raises(rb.AccuracyError, match="too slowly"):
+        slow.bounds(np.tanh)
+
+
+def test_the_difference_of_two_infinite_means_is_vacuous():
+    fit = rb.imprecise_posterior([], PriorSet.box(Gamma, alpha=(0.5, 2), beta=1), "exponential")
+    assert fit.versus(fit, "mean").bounds().is_vacuous
