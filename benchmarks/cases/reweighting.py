@@ -1,7 +1,7 @@
 """Bounds by reweighting: the GLM, any PyMC model, and surveys."""
 
 import tempfile
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -49,7 +49,8 @@ def mean_and_error(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return draws.mean(axis=(0, 1)), array_stats.mcse(draws, 0, 1)
 
 
-def compiled_glm(table: pd.DataFrame) -> Any:
+@cache
+def compiled_glm() -> Any:
     import nutpie
     import pymc as pm
 
@@ -57,26 +58,22 @@ def compiled_glm(table: pd.DataFrame) -> Any:
         mu, unroot = pm.Data("mu", np.zeros(2)), pm.Data("unroot", np.eye(2))
         beta = pm.Flat("beta", shape=2)
         pm.Potential("prior", -((unroot @ (beta - mu)) ** 2).sum() / 2)
-        linear = beta[0] + beta[1] * pm.Data("x", table["x0"].to_numpy())
-        y = pm.Data("y", table["y"].to_numpy(float))
+        linear = beta[0] + beta[1] * pm.Data("x", np.zeros(3))
+        y = pm.Data("y", np.zeros(3))
         pm.Potential("likelihood", (y * linear - pm.math.exp(linear)).sum())
     return nutpie.compile_pymc_model(model)
-
-
-_compiled: dict[str, Any] = {}
 
 
 def glm_ratio(rows: int, every: int) -> Ratio:
     formula, table = counts(rows)
     ours, found = timed(lambda: rb.imprecise_glm(formula, table, SLIDES_SET).summary(prob=None), 5)
-    if "glm" not in _compiled:
-        _compiled["glm"] = compiled_glm(table)
+    compiled = compiled_glm()
     data = {"x": table["x0"].to_numpy(), "y": table["y"].to_numpy(float)}
     corners = [
         data | {"mu": prior.mu, "unroot": np.linalg.inv(np.linalg.cholesky(prior.covariance()))}
         for prior in SLIDES_SET.expand(["Intercept", "x0"]).corners()[::every]
     ]
-    baseline, runs = timed(lambda: [refit(_compiled["glm"], each, ["beta"]) for each in corners])
+    baseline, runs = timed(lambda: [refit(compiled, each, ["beta"]) for each in corners])
     means, errors = np.transpose([mean_and_error(draws) for draws in runs], (1, 0, 2))
     outside = np.maximum(found["mean_lower"].values - means, means - found["mean_upper"].values)
     if (outside / errors).max() > 4:
@@ -130,18 +127,132 @@ def any_model() -> Ratio:
         fit.summary(prob=None)
         return [fit.bounds(name) for name in HIERARCHY]
 
-    bounds(1000)  # Compiles the model.
-    # Our reported error is about 4.2 standard errors; theirs is that of the worse extreme corner.
+    bounds(1000)  # Compiles the sampler. Building the graphs again is in our time.
     columns = np.arange(len(HIERARCHY))
     theirs = np.maximum(errors[means.argmin(0), columns], errors[means.argmax(0), columns])
-    for ess in (2000, 3000, 4000, 6000, 8000):
+    for ess in (2000, 3000, 4000, 6000):
         ours, found = timed(partial(bounds, ess), 2)
         own = np.array([each.standard_error for each in found])
-        print(ess, ours, baseline, own / theirs)
         if np.mean(own / theirs) <= 1:
             break
     gaps = np.array([list(each) for each in found]).T - [means.min(0), means.max(0)]
     z = np.abs(gaps / np.hypot(own, theirs)).max()
     if z > 4.5 or np.mean(own / theirs) > 1:
         raise AssertionError(f"Not equally accurate: |z| = {z:.1f}, errors {own} against {theirs}.")
-    return Ratio(ours, baseline, f"ess={ess}: {np.mean(own / theirs):.2f} of their standard error")
+    share = f"{np.mean(own / theirs):.2f} of their standard error on average"
+    return Ratio(ours, baseline, f"4 means at ess={ess}; {share}; largest z {z:.1f}")
+
+
+@scale("rb.imprecise_glm, 100,000 rows by 50 coefficients, bounds on every mean")
+def large_glm(share: float) -> Any:
+    formula, table = counts(int(100_000 * share), 50)
+    return lambda: rb.imprecise_glm(formula, table, WIDE_SET, random_seed=1).summary(prob=None)
+
+
+def survey(strata: int) -> pd.DataFrame:
+    rng = np.random.default_rng(strata)
+    n = rng.integers(100, 400, strata)
+    answers = {"yes": rng.binomial(n, 0.07), "first": rng.binomial(n, 0.3)}
+    return pd.DataFrame({"area": np.arange(strata), "n": n, "size": 20 * n} | answers)
+
+
+def survey_fit(strata: int, pooling: str = "partial") -> Any:
+    design, sizes = designs.ForcedResponse(yes=0.05, no=0.05), "size" if pooling != "none" else None
+    return rb.prevalence(
+        survey(strata), design=design, n="n", strata="area", sizes=sizes, pooling=pooling
+    )
+
+
+BETAS = rb.PriorSet.box(priors.Beta, alpha=(0.5, 2), beta=(1, 50))
+
+
+@scale("fit.bounds(...).summary(), 10,000 unpooled strata")
+def many_strata(share: float) -> Any:
+    fit = survey_fit(int(10_000 * share), "none")
+    return lambda: fit.bounds(BETAS).summary()
+
+
+def glm_timing(work: str, ask: Any, *sizes: tuple[int, int]) -> None:
+    """Each timing makes its own fit, since a fit keeps its answers."""
+
+    def run(formula: str, table: pd.DataFrame) -> Any:
+        return ask(rb.imprecise_glm(formula, table, WIDE_SET, random_seed=1))
+
+    timing(work)(lambda: {f"{n:,} rows by {p}": partial(run, *counts(n, p)) for n, p in sizes})
+
+
+glm_timing("Printing rb.imprecise_glm", repr, (30, 2), (20_000, 8))
+glm_timing(
+    "rb.imprecise_glm, one coefficient's bounds", lambda fit: fit.bounds("x0"), (30, 3), (300, 50)
+)
+glm_timing(
+    "ImpreciseGLM.predict, 20 rows",
+    lambda fit: fit.predict(counts(20, len(fit.names))[1]),
+    (30, 2),
+    (2000, 6),
+)
+for _plot in ("plot", "prior_posterior", "focusing"):
+    glm_timing(
+        f"rb.plots.{_plot} of an imprecise GLM",
+        lambda fit, name=_plot: getattr(rb.plots, name)(fit)._repr_png_(),
+        (30, 2),
+        (100_000, 2),
+    )
+glm_timing(
+    "rb.plots.agreement",
+    lambda fit: rb.plots.agreement(fit, SLIDES_SET)._repr_png_(),
+    (30, 2),
+    (100_000, 2),
+)
+
+
+@timing("rb.plots.methods, with Metropolis")
+def methods_plot() -> dict[str, Any]:
+    fits = {
+        f"{n:,} rows": rb.imprecise_glm(*counts(n), WIDE_SET, random_seed=1) for n in (100, 3000)
+    }
+    return {label: partial(rb.plots.methods, fit) for label, fit in fits.items()}
+
+
+@timing("Printing rb.prior_bounds, 6 hyperparameters")
+def printing_any_model() -> dict[str, Any]:
+    models = {f"{groups} groups": hierarchical_model(groups) for groups in (12, 100)}
+    return {
+        label: lambda model=model: repr(rb.prior_bounds(model, OVER, random_seed=1))
+        for label, model in models.items()
+    }
+
+
+@timing("Printing fit.bounds, pooled strata, Beta priors")
+def pooled_strata() -> dict[str, Any]:
+    fits = {f"{strata:,} strata": survey_fit(strata) for strata in (10, 1000)}
+    return {label: lambda fit=fit: repr(fit.bounds(BETAS)) for label, fit in fits.items()}
+
+
+@timing("Printing fit.bounds, the paper's model, K-class priors and a range of c")
+def k_class() -> dict[str, Any]:
+    shapes = rb.PriorSet.box(priors.KClass, alpha=4, beta=0.3, delta3=(0, 1.05), delta4=(0, 8))
+    options = {"sensitive": "first", "n": "n", "strata": "area"}
+    design = designs.OptionalUnrelated(p_a=0.5, pi_a=0.004, p_b=0.5, pi_b=0.25)
+    fit = partial(
+        rb.poisson_prevalence, design=design, rate_prior=priors.Gamma(alpha=4, beta=0.3), **options
+    )
+    fits = {
+        "4 strata and their population": fit(survey(4), sizes="size"),
+        "1,000 strata": fit(survey(1000)),
+    }
+    return {
+        label: lambda fit=fit: repr(fit.bounds(shapes, c=(-1, 1))) for label, fit in fits.items()
+    }
+
+
+@timing("rarebayes bounds --formula, whole process")
+def command() -> dict[str, Any]:
+    def run(rows: int) -> None:
+        formula, table = counts(rows)
+        with tempfile.TemporaryDirectory() as folder:
+            table.to_parquet(file := Path(folder) / "counts.parquet")
+            ranges = "Normal(mu=(-1, 1), sigma=(0.5, 2))"
+            python("-m", "rarebayes", "bounds", file, "--formula", formula, "--set", ranges)
+
+    return {f"{rows:,} rows": partial(run, rows) for rows in (30, 100_000)}

@@ -27,7 +27,10 @@ _LEAST_IN_TAIL = 5
 
 @dataclass(frozen=True)
 class Estimate:
-    """A summary under one prior. `failure` says which check it missed, if any."""
+    """A summary under one prior. `failure` says which check it missed, if any.
+
+    It `is_loose` if its error is honest, but draws made for this prior would do much better.
+    """
 
     point: Array
     value: float
@@ -37,6 +40,7 @@ class Estimate:
     ess: float = np.nan
     pareto_k: float = np.nan
     standard_error: float = np.nan
+    is_loose: bool = False
 
 
 class Surface(Protocol):
@@ -180,7 +184,9 @@ class Draws(Cloud):
                 failure = "too few draws lie beyond this quantile; ask for a less extreme one"
         elif not _tail_shape(np.abs(terms)) <= K_LIMIT:
             failure = "its tail is too heavy for draws to average; ask for stat='median'"
-        return Estimate(point, value, error, self.method, failure, ess, k, standard_error)
+        # Heavy weights can sit just where this summary is decided, which `ess` does not show.
+        is_loose = bool(standard_error**2 * self.least_ess / 4 > terms @ (terms / weights))
+        return Estimate(point, value, error, self.method, failure, ess, k, standard_error, is_loose)
 
     def slope_error(self, target: Target, point: Array) -> Array:
         weights = self.weights(point[None])[0]

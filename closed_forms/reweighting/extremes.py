@@ -172,7 +172,7 @@ class Ascent:
             if goal is None:
                 return self._with_doubt(surface, here)
             there = surface.estimate(self.target, goal)
-            if not there.failure:
+            if not (there.failure or there.is_loose):
                 return self._with_doubt(surface, self._better(here, there))
             moved = self._step(here, goal)
             if moved is None:

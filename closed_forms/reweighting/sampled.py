@@ -72,6 +72,7 @@ class Sampled(Source):
         self._laplace, self.region, self._samplers = laplace, laplace.region, samplers
         self._least_ess, self._seed = least_ess, seed
         self._local: dict[bytes, Draws] = {}
+        self._is_cheap = samplers[0] is importance
         # The widest prior of the set makes the posterior that best covers the others.
         spread = -np.log(Normals(laplace.members).sharpness).sum(axis=1)
         self._reference = self._widest(laplace.central, laplace.members[spread.argmax()])
@@ -140,7 +141,7 @@ class Sampled(Source):
         """Try the shared draws, then the prior's own, then more of those, then the next sampler."""
         cloud, found = self.shared, self.shared.estimate(target, point)
         for spare, skipped in [(1, 0), (4, 0), (1, 1)][: 1 + len(self._samplers)]:
-            if found.failure:
+            if found.failure or (found.is_loose and cloud is self.shared and self._is_cheap):
                 cloud = self.sample(point, tilt_of(target), spare, skipped)
                 found = cloud.estimate(target, point)
         if found.failure:

@@ -19,7 +19,7 @@ from rarebayes.closed_forms.survey.kernel import Kernel, PriorShape, Terms
 from rarebayes.closed_forms.survey.proportion import require_integrable
 from rarebayes.closed_forms.survey.strata import StrataPosterior
 
-_TOLERANCE = 1e-8
+_TOLERANCE = 1e-7
 _LOG_BEYOND = np.log(1e-12)
 
 
@@ -98,13 +98,13 @@ class Proportions:
 
     def _tabulate(self, rows: Array, shape: PriorShape) -> None:
         require_integrable(shape.power + self._power[rows], "A prior of prior_set")
-        shape = shape.without_k()
-        rough = partial(self._log_density, rows, log_prior(shape, np.zeros(len(rows))))
-        peaks = adaptive.locate(rough, len(rows))
+        # Without K a posterior has one peak, which cannot be missed.
+        unimodal = log_prior(shape.without_k(), np.zeros(len(rows)))
+        peaks = adaptive.locate(partial(self._log_density, rows, unimodal), len(rows))
         prior = log_prior(shape, peaks.centre)
         found = adaptive.integrate(partial(self._log_density, rows, prior), peaks)
-        panels = found.panels
-        panels = panels.with_values(panels.log_values - prior(found.owner, panels.points))
+        logs = adaptive.evaluate(self._likelihood, rows[found.owner], found.panels.points)
+        panels = found.panels.with_values(logs)
         layer = np.full(len(self._power), -1)
         layer[rows] = len(self._tables.rows) + np.arange(len(rows))
         self._layers.append(layer)

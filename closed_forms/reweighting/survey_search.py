@@ -10,7 +10,7 @@ from rarebayes.closed_forms import losses, priors
 from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.imprecise.prior_set import PriorSet
 from rarebayes.closed_forms.imprecise.regions import Box, Region
-from rarebayes.closed_forms.imprecise.search import Search
+from rarebayes.closed_forms.imprecise.search import Search, screen_size
 from rarebayes.closed_forms.numerics import blocks
 from rarebayes.closed_forms.posterior import Posterior
 from rarebayes.closed_forms.reweighting.clouds import Estimate
@@ -113,13 +113,11 @@ class Problem:
             flat = points.reshape(-1, points.shape[2])
             return evaluate(np.repeat(which, points.shape[1]), flat)[0].reshape(len(which), -1)
 
-        options: dict[str, Any] = (
-            {"screen": 4 * 3 ** int(region.free.sum()), "climbs": 2} if self.is_costly else {}
-        )
         search = Search(
-            region, self.size, values, rtol=1e-5 if self.is_costly else 1e-8, atol=1e-13
+            region, self.size, values, rtol=1e-4 if self.is_costly else 1e-8, atol=1e-13
         )
-        (best,) = search.extremes(signs=(sign,), **options)
+        screen = screen_size(region, 0.2 if self.is_costly else 1)
+        (best,) = search.extremes(signs=(sign,), screen=screen, climbs=3 - self.is_costly)
         found, errors = evaluate(np.arange(self.size), best.point, with_error=True)
         method = SEARCHED if region is prior_set.region else PROVEN
         return [

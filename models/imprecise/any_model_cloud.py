@@ -213,8 +213,10 @@ class ModelDraws(Draws):
             return 0.0, np.inf
         ess, k = super().diagnose(point)
         # Under a prior that has its own run, no weight exceeds those of that run alone.
-        is_sampled = any(np.array_equal(point, run.point) for run in weighting.runs)
-        return ess, min(k, 0.0) if is_sampled else k
+        return ess, min(k, 0.0) if self.has_run_at(point) else k
+
+    def has_run_at(self, point: Array) -> bool:
+        return any(np.array_equal(point, run.point) for run in self.weighting.runs)
 
     def group_sums(self, terms: Array) -> Array:
         return self.weighting.pool.group_sums(terms, self.group)

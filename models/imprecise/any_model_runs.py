@@ -61,6 +61,9 @@ class Runs(Source):
 
     def cover(self, target: Target, point: Array) -> tuple[ModelDraws, Estimate]:
         found = self.cloud.estimate(target, point)
+        if found.is_loose and not self.cloud.has_run_at(point):
+            self._add(point)
+            found = self.cloud.estimate(target, point)
         # Another run cures uneven weights, and a tail that only seemed heavy.
         for _ in range(2):
             if found.failure:

@@ -23,16 +23,13 @@ type Run = Callable[[int, bool], tuple[Array, Array]]
 
 def problem(positions: Array, diverging: Array, allowed: float = LARGEST_DIVERGENT_SHARE) -> str:
     """Say why chains (chain, draw, size) cannot be trusted, or return "" if they can."""
-    from arviz_stats.base import array_stats
-
     if diverging.mean() > allowed:
         return f"{diverging.mean():.1%} of the draws diverged"
-    if len(positions) == 1:
-        positions = positions[:, : positions.shape[1] // 2 * 2].reshape(2, -1, positions.shape[2])
-    # A discrete unknown may rightly never move, which leaves its R-hat undefined.
-    moving = positions[..., np.ptp(positions, axis=(0, 1)) > 0]
-    with np.errstate(all="ignore"):
-        r_hat = array_stats.rhat(moving, 0, 1, method="split").max() if moving.size else 1
+    # Split R-hat. ArviZ has it too, but takes longer to import than many searches take to run.
+    halves = np.concatenate(np.split(positions[:, : positions.shape[1] // 2 * 2], 2, axis=1))
+    within, between = halves.var(axis=1).mean(axis=0), halves.mean(axis=1).var(axis=0, ddof=1)
+    # A discrete unknown may rightly never move.
+    r_hat = np.sqrt(1 + np.max(between / np.maximum(within, 1e-200)))
     return "" if r_hat <= LARGEST_R_HAT else f"R-hat is {r_hat:.3f}"
 
 

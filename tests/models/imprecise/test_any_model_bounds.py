@@ -116,7 +116,7 @@ def test_a_result_pickles_prints_and_plots(narrow):
 )
 def test_bad_sets_are_refused(over, message):
     with centred() as model:
-        pm.Data("whole", 1), pm.Data("unused", 1.0), pm.Data("many", np.ones(51))
+        pm.Data("whole", np.array([1])), pm.Data("unused", 1.0), pm.Data("many", np.ones(51))
     with pytest.raises((ValueError, TypeError), match=message):
         rb.prior_bounds(model, over, random_seed=1)
 
@@ -174,7 +174,7 @@ def test_a_hyperparameter_that_moves_the_support(form):
             pm.Potential("cut", pm.math.switch(theta < top, 0, -np.inf))
         pm.Normal("y", theta, 1, observed=Y)
     # Draws from the narrowest support give no hint that there is more.
-    idata = sample(model, target_accept=0.9, random_seed=1)
+    idata = sample(model, draws=4000, target_accept=0.9, random_seed=1)
     idata["sample_stats"] = idata["sample_stats"].dataset.drop_vars("diverging")
     found = rb.prior_bounds(model, {"top": (1.5, 4)}, idata=idata, random_seed=1).bounds("theta")
     truth = [stats.truncnorm.mean(-2 * 3**0.5, (top - 2) * 3**0.5, 2, 3**-0.5) for top in (1.5, 4)]

@@ -20,7 +20,7 @@ BETAS = rb.PriorSet.box(priors.Beta, alpha=(0.5, 2), beta=(10, 100))
 
 
 def shapes(beta):
-    return rb.PriorSet.box(priors.KClass, alpha=4, beta=beta, delta3=(-1, 2), delta4=(0, 15))
+    return rb.PriorSet.box(priors.KClass, alpha=4, beta=beta, delta3=(-1, 2), delta4=(-1, 15))
 
 
 def poisson(prior, data=DATA, **options):
@@ -55,7 +55,7 @@ def test_the_greatest_spread_is_found_inside_the_set():
 
 def test_k_class_bounds_are_those_of_a_dense_boundary():
     delta3 = np.linspace(*closed_forms.delta3_range(alpha=4), 1500)[1:-1]
-    delta4 = np.minimum(np.concatenate(closed_forms.delta4_range(alpha=4, delta3=delta3)), 15)
+    delta4 = np.concatenate(closed_forms.delta4_range(alpha=4, delta3=delta3))
     edge = priors.KClass(alpha=4, beta=1, delta3=np.c_[np.tile(delta3, 2)], delta4=np.c_[delta4])
     rates = closed_forms.rate_posterior(DATA["yes"], 1, prior=edge)
     bounds = poisson(priors.Gamma(alpha=4, beta=1)).bounds(shapes(1), c=(-1, 0.5))
