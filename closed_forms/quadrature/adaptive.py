@@ -198,7 +198,12 @@ def log_integrals(log_density: LogDensity, peaks: Peaks) -> Array:
         points = peaks.centre[going, None] + peaks.scale[going, None] * offsets
         values = evaluate(log_density, going, points)
         peak = finite_max(values)
-        total, gap, ends = (np.exp(values - peak[:, None]) @ weights).T
+        heights = np.exp(values - peak[:, None])
+        total, gap, ends = (heights @ weights).T
+        # That gap can pass through 0 by accident; a slightly slower wave has both of its phases.
+        wave = 0.9 * np.pi * np.arange(len(offsets))
+        phases = heights @ (weights[:, 0] * [np.cos(wave), np.sin(wave)]).T
+        gap = np.maximum(np.abs(gap), np.hypot(*phases.T))
         result[going] = peak + safe_log(total * peaks.scale[going])
         # Halving the step squares the error, so the gap to the half rule is its square root.
         going = going[~((gap**2 < TOLERANCE * total**2) & (ends < TOLERANCE * total))]
