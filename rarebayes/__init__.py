@@ -7,11 +7,29 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rarebayes import closed_forms, custom_dists, designs, losses, plots, priors, validation
+    from rarebayes import (
+        closed_forms,
+        custom_dists,
+        designs,
+        losses,
+        planning,
+        plots,
+        priors,
+        validation,
+    )
     from rarebayes.closed_forms.checks import AccuracyError
+    from rarebayes.closed_forms.imprecise.prior_set import PriorSet
+    from rarebayes.files.html_report import report
+    from rarebayes.files.reading import read_table
+    from rarebayes.files.saving import save
     from rarebayes.models.display import AnalysisWarning
+    from rarebayes.models.imprecise.any_model import prior_bounds
+    from rarebayes.models.imprecise.glm import imprecise_glm
+    from rarebayes.models.imprecise.posterior import imprecise_posterior
+    from rarebayes.models.survey.outcome import outcome_regression
     from rarebayes.models.survey.poisson import poisson_prevalence
     from rarebayes.models.survey.prevalence import prevalence
+    from rarebayes.models.survey.regression import regression
     from rarebayes.plots import plot
 
 __version__ = "0.1.0"
@@ -19,16 +37,25 @@ __version__ = "0.1.0"
 __all__ = [
     "AccuracyError",
     "AnalysisWarning",
+    "PriorSet",
     "closed_forms",
     "custom_dists",
     "designs",
+    "imprecise_glm",
+    "imprecise_posterior",
     "losses",
+    "outcome_regression",
     "planning",
     "plot",
     "plots",
     "poisson_prevalence",
     "prevalence",
+    "prior_bounds",
     "priors",
+    "read_table",
+    "regression",
+    "report",
+    "save",
     "validation",
 ]
 
@@ -39,14 +66,14 @@ _HOMES = {
     "imprecise_glm": "models.imprecise.glm",
     "imprecise_posterior": "models.imprecise.posterior",
     "outcome_regression": "models.survey.outcome",
-    "prior_bounds": "models.imprecise.any_model",
-    "regression": "models.survey.regression",
-    "report": "files.html_report",
-    "save": "files.saving",
-    "read_table": "files.reading",
     "plot": "plots",
     "poisson_prevalence": "models.survey.poisson",
     "prevalence": "models.survey.prevalence",
+    "prior_bounds": "models.imprecise.any_model",
+    "read_table": "files.reading",
+    "regression": "models.survey.regression",
+    "report": "files.html_report",
+    "save": "files.saving",
 }
 
 
