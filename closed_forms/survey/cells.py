@@ -112,7 +112,9 @@ class OptionalCells(Cells):
         n, yes, sensitive, both = self.n, self.yes, self.sensitive, self.both
         table = [both, sensitive - both, yes - both, n - sensitive - yes + both]
         count = np.where(self.linked, table, [sensitive, n - sensitive, yes, n - yes])
-        return Terms.by_owner(self.stratum, self.strata, count.T, np.moveaxis(ends, -1, 0))
+        return Terms.by_owner(
+            self.stratum, self.strata, count.T, np.moveaxis(np.array(ends), -1, 0)
+        )
 
 
 def regroup[Kind: Cells](cells: Kind, group: Array) -> Kind:

@@ -40,8 +40,9 @@ class Linearised:
         """Return each cell's variance of the influence: in all, and given the person's trait."""
         prevalence = self.start[self.cells.stratum, :1]
         mean, square = (np.einsum("cot,cov->tcv", self.chance, self.influence**k) for k in (1, 2))
-        whole = blend(*square, prevalence) - blend(*mean, prevalence) ** 2
-        return np.maximum(whole, 0), np.maximum(blend(*(square - mean**2), prevalence), 0)
+        whole = blend(square[0], square[1], prevalence) - blend(mean[0], mean[1], prevalence) ** 2
+        if_not, if_trait = np.maximum(square - mean**2, 0)
+        return np.maximum(whole, 0), blend(if_not, if_trait, prevalence)
 
     def standard_error(self) -> Array:
         """Return the sandwich estimate. A group that fixes its own rate divides by n − 1."""
@@ -65,7 +66,8 @@ def linearise(cells: Cells, start: Any) -> Linearised:
     start = np.broadcast_to(start, (cells.strata, ends.shape[-1]))
     prevalence, other = start[stratum, :1], start[stratum, -1][:, None, None]
     chance = blend(ends[..., 0], ends[..., -1], other)
-    by_other = blend(*np.moveaxis(ends[..., -1] - ends[..., 0], -1, 0), prevalence)
+    rise = ends[..., -1] - ends[..., 0]
+    by_other = blend(rise[..., 0], rise[..., 1], prevalence)
     slope = np.stack([chance[..., 1] - chance[..., 0], by_other][: start.shape[1]], axis=-1)
     probability = blend(chance[..., 0], chance[..., 1], prevalence)
     score = slope / np.where(probability > 0, probability, 1)[..., None]

@@ -60,8 +60,10 @@ def extreme_cells(
         elif isinstance(cells, OptionalCells):
             plain = {field.name: getattr(cells, field.name) for field in dataclasses.fields(cells)}
             for first in sorted({toward, away}):
-                rates = {"first_yes": first, "main_yes": toward}
-                yield share, IgnoredOptionalCells(**plain, share=share, **rates)
+                yield (
+                    share,
+                    IgnoredOptionalCells(**plain, share=share, first_yes=first, main_yes=toward),
+                )
         elif isinstance(cells, UnknownCells):
             yield share, _ignored_unknown(cells, share, toward, away)
         else:

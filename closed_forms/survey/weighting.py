@@ -160,7 +160,7 @@ def _settle(measured: Array, expected: Array, evidence: Array) -> Array:
     return np.maximum(measured, trust * measured + (1 - trust) * expected)
 
 
-def _lumpy_freedom(parts: Array, freedom: float, clustered_share: Array) -> Array:
+def _lumpy_freedom(parts: Array, freedom: float, clustered_share: Array) -> Any:
     """Return fewer degrees of freedom where a few clusters hold a rare trait, and the variance.
 
     It is about the number of those clusters; normal totals have a scatter of 1, and lose none.

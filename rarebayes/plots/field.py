@@ -91,8 +91,10 @@ def _outcome_forest(fit: OutcomeFit, prob: float = 0.95) -> Figure:
     )
     for names, first, color, label in kinds:
         if names:
-            ends = table.loc[names, ["mean", "lower", "upper"]].to_numpy().T
-            parts.intervals(ax, *ends, rows=first + np.arange(len(names)), color=color, label=label)
+            mean, lower, upper = table.loc[names, ["mean", "lower", "upper"]].to_numpy().T
+            parts.intervals(
+                ax, mean, lower, upper, first + np.arange(len(names)), color=color, label=label
+            )
     ax.axvline(0, color=GREY, linewidth=1, zorder=1)
     ax.set_xlabel(f"Coefficient: posterior mean and {100 * prob:g}% interval")
     parts.legend(figure)
@@ -104,7 +106,7 @@ def _outcome_densities(fit: OutcomeFit) -> Figure:
     """The first twelve of the outcome's coefficients."""
     drawn, moments, panels = fit.idata["posterior"]["coefficients"], fit.prior_moments, {}
     for position, name in enumerate(fit.problem.labels["coefficients"][: parts.MOST_PANELS]):
-        values = drawn.values[..., position].ravel()
+        values = np.asarray(drawn)[..., position].ravel()
         low, high = np.quantile(values, [0.001, 0.999])
         x = np.linspace(low - (high - low) / 4, high + (high - low) / 4, 200)
         width = values.std() * len(values) ** -0.2

@@ -75,8 +75,8 @@ def _forest(ax: Axes, table: pd.DataFrame, name: str, prob: float) -> None:
     )
     for chosen, style in styles:
         if chosen.any():
-            ends = table.loc[chosen, ["mean", "lower", "upper"]].to_numpy().T
-            parts.intervals(ax, *ends, rows=rows[chosen], **style)
+            mean, lower, upper = table.loc[chosen, ["mean", "lower", "upper"]].to_numpy().T
+            parts.intervals(ax, mean, lower, upper, rows=rows[chosen], **style)
     ax.set_xlabel(_AXIS_LABELS[name])
     if len(table) > parts.MOST_LABELLED_ROWS:
         ax.figure.axes[0].set_ylabel(f"{np.sum(~is_total):,} strata, in order of their means")
@@ -134,7 +134,7 @@ def prior_densities(fit: Any, name: str, position: int, x: Array) -> list[Array]
     prior = prior.replace(**own)
     if name == "rate":
         return [rate_posterior(0, 0, prior=prior).pdf(x)] if prior.is_proper else []
-    if prior.alpha == 0:
+    if prior.parameters["alpha"] == 0:
         return []
     spread = fit.spread if name == "prevalence" else None
     return [_proportion_prior(prior, x, spread or 0.0)]

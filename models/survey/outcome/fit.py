@@ -219,4 +219,5 @@ def _means(matrix: Array, coefficients: Array, is_logit: bool) -> Iterator[Array
 def _average(matrix: Array, coefficients: Array, is_logit: bool) -> Array:
     if not is_logit:
         return coefficients @ matrix.mean(axis=0)
-    return sum(part.sum(axis=0) for part in _means(matrix, coefficients, True)) / len(matrix)
+    totals = (part.sum(axis=0) for part in _means(matrix, coefficients, True))
+    return sum(totals, np.zeros(len(coefficients))) / len(matrix)

@@ -61,9 +61,10 @@ def read_outcome_survey(
     table = columns.as_table(data)
     yes = columns.answers(table, "answer", answer, codes)
     main, second = _formulas(text, trait, table, answer)
-    outcome, is_binary = _outcome(table, main.response, family)
+    response: Any = main.response
+    outcome, is_binary = _outcome(table, response, family)
     table = table.assign(**{answer: yes})
-    present = {main.response: ~np.isnan(outcome)} | formula.complete_rows(main, table)
+    present = {response: ~np.isnan(outcome)} | formula.complete_rows(main, table)
     present |= {} if second is None else formula.complete_rows(second, table)
     used = np.logical_and.reduce(list(present.values()))
     missing = {name: int((~has).sum()) for name, has in present.items() if not has.all()}

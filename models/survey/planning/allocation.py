@@ -50,7 +50,7 @@ def allocate(
     fewest = layout.by_stratum("least", least, checks.count)
     checks.require("least", fewest, fewest > 0, "each stratum needs at least one answer")
     fewest = np.minimum(fewest, most)
-    total = _total(n, budget, costs, fewest @ cost, most @ cost)
+    total = _total(n, budget, costs, float(fewest @ cost), float(most @ cost))
     guess, share = layout.by_stratum("prevalence", prevalence), size / size.sum()
     variance = layout.variance(guess, layout.second(sensitivity, unknown))
     table = {"share": np.append(share, 1)}

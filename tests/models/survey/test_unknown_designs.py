@@ -235,3 +235,12 @@ def test_nuts_agrees(design):
     options = {"strata": "stratum", "sizes": sizes} if design is LIE else {}
     fit = rb.prevalence(data, n="n", design=design, **options, random_seed=0)
     assert rb.validation.compare(fit).passed
+
+
+@pytest.mark.slow
+def test_a_thousand_pooled_strata_finish():
+    rng = np.random.default_rng(0)
+    truth = rng.beta(4, 16, 1000)
+    data = simulate(LIE, prevalence=dict(enumerate(truth)), n=100, unknown=0.8, random_seed=rng)
+    table = rb.prevalence(data, design=LIE, strata="stratum").summary()
+    assert np.mean((table["lower"] < truth) & (truth < table["upper"])) > 0.9
