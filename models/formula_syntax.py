@@ -131,7 +131,8 @@ def _quote_columns(text: str, known: Any) -> tuple[str, tuple[str, ...]]:
 def _sort_terms(text: str) -> tuple[str, tuple[str, ...], tuple[GroupSyntax, ...]]:
     if len(list(_split(text, "|"))) > 1:
         raise SyntaxError("a group term needs brackets, as in (1 | village)")
-    common, offsets, groups = "1", [], []
+    common, offsets = "1", []
+    groups: list[GroupSyntax] = []
     for sign, term in _split(text, "+-"):
         inner = _inside(term.removeprefix("offset").lstrip())
         bar = [] if inner is None else [piece for _, piece in _split(inner, "|")]

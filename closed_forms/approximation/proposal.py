@@ -80,7 +80,16 @@ def _refit_part(part: StudentT, points: Array, weights: Array) -> StudentT:
     pull = weights * (part.df + size) / (part.df + np.square(whitened).sum(axis=1))
     shift = pull @ whitened / pull.sum()
     scatter = (whitened - shift).T * pull @ (whitened - shift)
-    # The old scale counts as a few points, so that the new one cannot be singular.
-    kept = (size + 2) / (size + 2 + 1 / np.square(weights).sum())
-    scale = np.linalg.cholesky((1 - kept) * scatter + kept * np.eye(size))
+    scale = np.linalg.cholesky(_shrunk(scatter, 1 / np.square(weights).sum()))
     return StudentT(part.center + part.root @ shift, part.root @ scale, part.df)
+
+
+def _shrunk(scatter: Array, ess: float) -> Array:
+    """Keep only as much of a change of shape as stands out from the noise of `ess` points."""
+    size = len(scatter)
+    round_ = np.trace(scatter) / size * np.eye(size)
+    noise = size * (size + 1) / ess * round_[0, 0] ** 2
+    trust = 1 - noise / max(np.square(scatter - round_).sum(), noise, 1e-300)
+    # The old scale counts as a few points, so that the new one cannot be singular.
+    kept = (size + 2) / (size + 2 + ess)
+    return (1 - kept) * (round_ + trust * (scatter - round_)) + kept * np.eye(size)

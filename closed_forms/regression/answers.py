@@ -107,7 +107,11 @@ def chance(link: Link, ends: Array, eta: Array, zeta: Array | None) -> Array:
     """Return an outcome's chance; `zeta` is the logit of the level, if there is one."""
     if zeta is None:
         return link.mix(ends[0, 0], ends[1, 0], eta)
-    return link.mix(LOGIT.mix(*ends[0], zeta), LOGIT.mix(*ends[1], zeta), eta)
+    return link.mix(_at_level(ends[0], zeta), _at_level(ends[1], zeta), eta)
+
+
+def _at_level(ends: Array, zeta: Array) -> Array:
+    return LOGIT.mix(ends[0], ends[1], zeta)
 
 
 def chance_derivatives(
@@ -119,7 +123,7 @@ def chance_derivatives(
     if zeta is None:
         return value, (gaps[0] * slope)[None], (gaps[0] * bend)[None, None]
     level_slope, level_bend = LOGIT.slopes(zeta)
-    gap, level_gap = LOGIT.mix(*gaps, zeta), link.mix(*(ends[:, 1] - ends[:, 0]), eta)
+    gap, level_gap = _at_level(gaps, zeta), chance(link, np.diff(ends, axis=1), eta, None)
     cross = (gaps[1] - gaps[0]) * slope * level_slope
     hessian = [[gap * bend, cross], [cross, level_gap * level_bend]]
     return value, np.array([gap * slope, level_gap * level_slope]), np.array(hessian)

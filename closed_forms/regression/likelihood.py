@@ -181,7 +181,8 @@ class Mapped:
 def distinct(parts: Sequence[Array]) -> tuple[Array, Array]:
     """Do what `distinct_rows` does for matrices side by side, with one sort in place of many."""
     parts, rng = [part.reshape(len(part), -1) for part in parts], np.random.default_rng(0)
-    first, rank = distinct_rows(sum(part @ rng.uniform(1, 2, part.shape[1]) for part in parts))
+    keys = [part @ rng.uniform(1, 2, part.shape[1]) for part in parts]
+    first, rank = distinct_rows(np.sum(keys, axis=0))
     copies = np.flatnonzero(first[rank] != np.arange(len(rank)))
     for some in blocks(len(copies), _BLOCK):
         rows = copies[some]

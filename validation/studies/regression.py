@@ -98,7 +98,8 @@ class RegressionStudy(Study):
             level = np.where(answers.linked, rng.random(len(n)) < level, level)
             first = answers.optional.first_question.yes_probability(level)
             data["sensitive"] = 1.0 * rng.binomial(n, first)
-        chance = survey.link.mix(*blend(answers.yes_ends[:, 0], answers.yes_ends[:, 1], level), eta)
+        if_not, if_trait = blend(answers.yes_ends[:, 0], answers.yes_ends[:, 1], level)
+        chance = survey.link.mix(if_not, if_trait, eta)
         if survey.is_poisson:
             return data | {"yes": 1.0 * rng.poisson(np.minimum(answers.trials * chance, 1e15))}
         return data | {"yes": 1.0 * rng.binomial(n, np.minimum(chance, 1))}

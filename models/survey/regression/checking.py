@@ -93,10 +93,10 @@ def posterior_predictive(prediction: Prediction, draws: Any) -> "xr.DataTree":
     most = MAX_REPLICATED // len(survey.table)
     checks.require("draws", draws, draws <= most, f"for this many rows, pass at most {most:,}")
     simulated = np.concatenate([yes for _, yes in _replicates(prediction.thinned(draws))]).T
-    layout: Any = {"answer": ["row"]}, {"row": survey.table.index}
+    dims, coords = {"answer": ["row"]}, {"row": survey.table.index}
     groups = {
-        "posterior_predictive": as_dataset({"answer": simulated[None].astype(int)}, *layout),
-        "observed_data": as_dataset({"answer": survey.answers.yes.astype(int)}, *layout, ()),
+        "posterior_predictive": as_dataset({"answer": simulated[None].astype(int)}, dims, coords),
+        "observed_data": as_dataset({"answer": survey.answers.yes.astype(int)}, dims, coords, ()),
     }
     return xr.DataTree.from_dict(groups)
 

@@ -104,7 +104,8 @@ class RegressionFit(Printable):
     def marginal_effects(self, *, prob: float = 0.95) -> pd.DataFrame:
         """Return each predictor's average effect on prevalence, over the respondents.
 
-        For a number it is the slope; for a factor, the difference from its first level.
+        For a number it is the slope, or the effect of adding 1 if the number has a threshold.
+        For a factor it is the difference from the first level.
         """
         return self._prediction.marginal_effects(prob)
 

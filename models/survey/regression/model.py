@@ -89,16 +89,8 @@ def _whitened_coefficients(problem: Problem) -> Any:
 def _group_effects(group: Group, information: Array, spread: Any) -> Any:
     key, (levels, size) = group.key, group.shape
     spread, to_raw = _data(f"{key}_spread", spread), _data(f"{key}_to_raw", group.to_raw)
-    if size == 1:
-        sd = pm.HalfNormal(f"{key}_scaled_sd", spread)
-        root, sds = sd[None, None], sd
-    else:
-        sd_prior = pm.HalfNormal.dist(spread, shape=size)
-        packed = pm.LKJCholeskyCov(
-            f"{key}_cholesky", n=size, eta=LKJ_SHAPE, sd_dist=sd_prior, compute_corr=False
-        )
-        root = pm.expand_packed_triangular(size, packed)
-        sds = pt.diag(root)
+    sds = pm.HalfNormal(f"{key}_scaled_sd", spread, shape=size)
+    root = sds[:, None] if size == 1 else sds[:, None] * _correlation_root(key, size)
     # A level with much data is sampled as its effect, and one with little in units of the sd.
     scale = sds ** _data(f"{key}_centring", information / (information + 10))
     units = pm.Normal(f"{key}_units", 0, scale, shape=(levels, size)) / scale
@@ -113,6 +105,17 @@ def _group_effects(group: Group, information: Array, spread: Any) -> Any:
         pm.Deterministic(f"{key}_{name}", value, dims=group.dims[f"{key}_{name}"])
     codes, columns = pm.Data(f"{key}_codes", group.codes), _data(f"{key}_columns", group.columns.T)
     return sum(effects[:, term][codes] * columns[term] for term in range(size))
+
+
+def _correlation_root(key: str, size: int) -> Any:
+    """Build LKJ's Cholesky factor from partial correlations; PyMC's own compiles C at each fit."""
+    rows, columns = np.tril_indices(size, -1)
+    shapes = LKJ_SHAPE + (size - 2 - columns) / 2
+    shares = pm.Beta(f"{key}_partial_correlations", shapes, shapes)
+    row, column = np.indices((size, size)).reshape(2, -1, 1)
+    own, before = (1.0 * ((row == rows) & found) for found in (column == columns, column > columns))
+    left = pt.exp(before @ pt.log(4 * shares * (1 - shares)) / 2)
+    return ((own @ (2 * shares - 1) + np.eye(size).ravel()) * left).reshape((size, size))
 
 
 def _design(ends: Array, level: Any) -> designs.Custom:

@@ -76,7 +76,7 @@ def contradicted(survey: Survey) -> list[str]:
     answers = survey.answers
     if survey.sample is not None or np.any(answers.yes > answers.trials):
         return []
-    counts: Any = np.zeros(len(answers.n), dtype=int), 1, answers.trials, answers.yes
+    counts = np.zeros(len(answers.n), dtype=int), 1, answers.trials, answers.yes
     cells: Cells = BinaryCells(*counts, answers.yes_ends.min((0, 1)), answers.yes_ends.max((0, 1)))
     if answers.optional is not None and answers.sensitive is not None and not survey.is_poisson:
         both = answers.yes * answers.sensitive * answers.linked

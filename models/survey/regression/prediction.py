@@ -96,8 +96,10 @@ class Prediction:
             if sd is None:
                 yield some, link.prevalence(eta)
             else:
-                pairs = zip(_NODES, weights, strict=True)
-                yield some, sum(weight * link.prevalence(eta + node * sd) for node, weight in pairs)
+                total = np.zeros(eta.shape)
+                for node, weight in zip(_NODES, weights, strict=True):
+                    total += weight * link.prevalence(eta + node * sd)
+                yield some, total
 
     def _hidden(self) -> Any:
         """The share of people whose answers say nothing about their trait."""

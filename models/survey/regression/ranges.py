@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rarebayes.closed_forms.records import FrozenMapping
 from rarebayes.closed_forms.regression.prior import JointPrior
 from rarebayes.closed_forms.survey.noncompliance import Noncompliance
 from rarebayes.models.display import Printable
@@ -48,11 +49,17 @@ class RegressionRange(Printable):
         for share, yes in track(_grid(ignoring, _GRID), "Fitting each scenario"):
             answers = replace(survey.answers, careless=share, careless_yes=yes)
             fits[share, yes] = RegressionFit.of(replace(survey, answers=answers), prior, asked, rng)
-        return cls(fits, ignoring, asked)
+        return cls(FrozenMapping(fits), ignoring, asked)
 
     @property
     def survey(self) -> Survey:
         return next(iter(self.fits.values())).survey
+
+    @property
+    def diagnostics(self) -> pd.DataFrame:
+        """The sampling checks of each scenario."""
+        index = pd.MultiIndex.from_tuples(self.fits, names=["noncompliance", "noncompliant_yes"])
+        return pd.DataFrame([dict(fit.diagnostics) for fit in self.fits.values()], index)
 
     def _envelope(self, compute: Callable[[RegressionFit], pd.DataFrame]) -> pd.DataFrame:
         found = None
@@ -137,7 +144,7 @@ class RegressionRange(Printable):
             " to ".join(f"{end:.3g}" for end in sorted(set(ends)))
             for ends in vars(self.ignoring).values()
         )
-        least = min(fit.diagnostics["ess"] for fit in self.fits.values())
+        least = self.diagnostics["ess"].min()
         return [
             *self.cautions,
             f"A share of {share} ignores the instructions, and says yes at a rate of {yes}. Both "

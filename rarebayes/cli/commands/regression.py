@@ -64,8 +64,9 @@ def command(
 
     outputs = options.Outputs(file, output, report, draws)
     _require_together(predict, predictions, population, sizes, noncompliance and (ml or draws))
-    for source in (file, predict) if predictions else ():
-        options._checked("--predictions", predictions, (".csv", ".json"), source)
+    if predictions:
+        for source in (file, predict):
+            options._checked("--predictions", predictions, (".csv", ".json"), source)
     main = read(formula, "--formula")
     second = () if sensitivity is None else read(sensitivity, "--sensitivity", 1).predictors
     chosen: dict[str, Any] = {

@@ -66,9 +66,9 @@ def test_marginal_effects(fit):
 
 
 def test_a_threshold_gets_a_step_and_a_spline_a_slope():
-    formula = "y ~ bs(x, df=4) + I(people > 100) + z"
+    formula = "y ~ bs(x, df=4) + I(w > 1) + z + np.floor(people / 50)"
     fit = rb.regression(formula, TABLE, design=FORCED, draws=2000, random_seed=0)
-    assert list(fit.marginal_effects().index) == ["x", "people: +1", "z: 1 vs 0"]
+    assert list(fit.marginal_effects().index) == ["x", "w: +1", "z: 1 vs 0", "people: +1"]
 
 
 def test_known_new_and_absent_groups(mixed):
