@@ -18,6 +18,7 @@ from rarebayes.closed_forms.numerics import blocks
 
 _KERNELS_AT_ONCE = 20_000
 _STRICT = 1e-12
+_MOST_KEPT = 4
 
 
 @dataclass(frozen=True)
@@ -99,11 +100,13 @@ class _Problem:
 
     def solve(self, sides: list[Array], signs: tuple[int, ...]) -> list[End]:
         is_open = any(each.is_open(side) for each, side in zip(self.sets, sides, strict=True))
+        found: list[list[End]] = []
         try:
-            found = [
-                self._within(reach, sides, signs) for reach in REACHES[: None if is_open else 1]
-            ]
+            for reach in REACHES[: None if is_open else 1]:
+                found.append(self._within(reach, sides, signs, found[-1] if found else []))
         except EmptySetError:
+            if all(np.isinf(side).all() for side in sides):
+                raise
             return [End.vacuous(self.summary.limits[sign > 0], self.summary.size) for sign in signs]
         if not is_open:
             return found[0]
@@ -112,15 +115,18 @@ class _Problem:
             for sign, ends in zip(signs, zip(*found, strict=True), strict=True)
         ]
 
-    def _within(self, reach: float, sides: list[Array], signs: tuple[int, ...]) -> list[End]:
+    def _within(
+        self, reach: float, sides: list[Array], signs: tuple[int, ...], earlier: list[End]
+    ) -> list[End]:
         regions = [
             each.regions(reach, self.summary.scale, side)
             for each, side in zip(self.sets, sides, strict=True)
         ]
+        # A wider part has a coarser screen, so it also starts from the narrower part's optima.
+        starts = [point for end in earlier for point in end.point[:_MOST_KEPT]]
         groups = [(sign,) for sign in signs] if any(self.summary.trends) else [signs]
-        return [
-            end for group in groups for end in self._search(self._pin(regions, group[0]), group)
-        ]
+        found = (self._search(self._pin(regions, group[0]), group, starts) for group in groups)
+        return [end for ends in found for end in ends]
 
     def _pin(self, regions: list[list[Region]], sign: int) -> Region:
         """Fix each coordinate of a box that is proven to move the summary one way."""
@@ -134,17 +140,18 @@ class _Problem:
                 parts.append(region)
         return product(parts)
 
-    def _search(self, region: Region, signs: tuple[int, ...]) -> list[End]:
+    def _search(self, region: Region, signs: tuple[int, ...], starts: list[Array]) -> list[End]:
         search = Search(region, self.summary.size, self.values, rtol=self.summary.rtol)
         screen = screen_size(search.region, self.summary.density)
-        found = search.extremes(signs=signs, screen=screen, starts=self._focused(search.region))
+        starts = [*starts, *self._focused(search.region)] if region.free.any() else []
+        found = search.extremes(signs=signs, screen=screen, starts=starts)
         proven, reached = not region.free.any(), np.ones(self.summary.size, dtype=bool)
         return [End(best.value, best.point, best.error, reached, proven) for best in found]
 
     def _focused(self, region: Region) -> Any:
         """Return the members that peak nearest each focus, which a screen could step over."""
         focus = self.summary.focus
-        if focus is None or not region.free.any():
+        if focus is None:
             return ()
 
         def distances(which: Array, points: Array) -> Array:

@@ -10,9 +10,15 @@ import numpy as np
 
 from rarebayes.closed_forms import checks, priors
 from rarebayes.closed_forms.checks import Array
-from rarebayes.closed_forms.imprecise.regions import Curved
+from rarebayes.closed_forms.imprecise.polytopes import EmptySetError
+from rarebayes.closed_forms.imprecise.regions import Curved, Region
 from rarebayes.closed_forms.kclass.polynomial import evaluate, k_polynomial
-from rarebayes.closed_forms.kclass.region import density_condition
+from rarebayes.closed_forms.kclass.region import delta3_range, density_condition
+
+NO_DENSITY = (
+    "The set is empty: none of these K-class priors is a density. See "
+    "closed_forms.delta3_range and delta4_range for the values that are."
+)
 
 _SIGNED = {"mu", "xi1", "delta3", "delta4", "rho"}
 _BY_COEFFICIENT = {"mu", "sigma"}
@@ -114,6 +120,23 @@ class Layout:
     def curved(self) -> Curved | None:
         """The limit that keeps a K-class a density."""
         return Curved(_is_density, _density_margins) if self.prior_class is priors.KClass else None
+
+    def valid_part(self, region: Region) -> Region:
+        """Return the region with its curved limit. Wide ranges shrink, lest a search lose it."""
+        if self.curved is None:
+            return region
+        (least, _, *lower), (most, _, *upper) = region.lower, region.upper
+        if least > 0 and np.any(np.subtract(upper, lower) > (3, 40)):
+            alpha = np.geomspace(least, min(most, max(least, 1e8)), 9 if most > least else 1)
+            delta3 = 1.2 * np.array(delta3_range(alpha=alpha))
+            delta4 = 12 * delta3 / np.sqrt(alpha) + np.outer([0, 50], 1 + 1 / alpha)
+            try:
+                region = region.within(
+                    [0, 0, delta3.min(), delta4.min()], [np.inf, np.inf, delta3.max(), delta4.max()]
+                )
+            except EmptySetError:
+                raise EmptySetError(NO_DENSITY) from None
+        return region.limited(self.curved)
 
 
 def _is_density(points: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from rarebayes.closed_forms import checks, priors
 from rarebayes.closed_forms.checks import Array, Seed
 from rarebayes.closed_forms.imprecise import ranges as reading
-from rarebayes.closed_forms.imprecise.layout import Layout
+from rarebayes.closed_forms.imprecise.layout import NO_DENSITY, Layout
 from rarebayes.closed_forms.imprecise.outlines import Limits, Points
 from rarebayes.closed_forms.imprecise.polytopes import EmptySetError
 from rarebayes.closed_forms.imprecise.regions import Region
@@ -106,7 +106,7 @@ class PriorSet:
         """The parameters as points, one coordinate for each of `labels`."""
         region = self.outline.region(self.layout)
         self.layout.require_allowed(region.lower, region.upper)
-        return region.limited(self.layout.curved) if self.layout.curved else region
+        return self.layout.valid_part(region)
 
     @property
     def is_compact(self) -> bool:
@@ -175,10 +175,7 @@ class PriorSet:
             if region.curved:
                 _ = region.searchable().anchor
         except EmptySetError:
-            raise EmptySetError(
-                "The set is empty: none of these K-class priors is a density. See "
-                "closed_forms.delta3_range and delta4_range for the values that are."
-            ) from None
+            raise EmptySetError(NO_DENSITY) from None
 
     def __repr__(self) -> str:
         return f"PriorSet.{self.outline.show(self.prior_class.__name__)}"

@@ -190,6 +190,10 @@ class Observations:
 
 
 def _read_ends(y: Any) -> tuple[Array, Array]:
+    if hasattr(y, "columns"):
+        raise TypeError(
+            "y is a table. Pass one of its columns, and another as exposure if need be."
+        )
     if np.ndim(y if not isinstance(y, list | tuple) else 0) == 1 and np.asarray(y).dtype == object:
         y = list(y)
     if isinstance(y, list | tuple) and {tuple, list} & set(map(type, y)):

@@ -33,8 +33,16 @@ def _bounds(fit: Any, name: str | None = None, prob: float = 0.95) -> Figure:
     figure, axes = new_figure(len(table), size=(6.4, 0.9 + 1.2 * len(table)), squeeze=False)
     for ax, (label, row) in zip(axes.flat, table.iterrows(), strict=True):
         interval = f"{100 * prob:.10g}% interval that holds under every prior"
+        ax.update_datalim([(end, 0) for end in row if np.isfinite(end)])
+        parts.ranges(
+            ax,
+            row.iloc[[0]],
+            row.iloc[[1]],
+            label="range of the posterior mean",
+            zorder=3,
+            height=0.4 if np.isfinite(row.iloc[:2]).all() else 0.16,
+        )
         parts.ranges(ax, row.iloc[[2]], row.iloc[[3]], color=GREY, height=0.08, label=interval)
-        parts.ranges(ax, row.iloc[[0]], row.iloc[[1]], label="range of the posterior mean")
         ax.set(yticks=[0], yticklabels=[label], ylim=(-0.6, 0.6))
         if label in ("difference", "ratio"):
             ax.axvline(label == "ratio", color=ORANGE, linestyle=":", label="equal groups")

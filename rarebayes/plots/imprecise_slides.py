@@ -63,10 +63,10 @@ def set_path(fit: ImprecisePosterior, steps: Any = None) -> Figure:
 def _contours(ax: Axes, fit: ImprecisePosterior, name: str) -> Any:
     grid = fit.level_sets(name)
     values = np.ma.masked_invalid(grid.to_numpy())
-    if values.count() and np.ptp(values) > 0:
+    if values.count() and np.ptp(values.compressed()) > 0:
         # Levels at quantiles spread the lines evenly, however fast the mean grows.
         levels = np.quantile(values.compressed(), np.linspace(0.08, 0.92, 8))
-        closest = max(np.diff(levels).min(), 1e-12 * np.ptp(values))
+        closest = max(np.diff(levels).min(), 1e-12 * np.ptp(values.compressed()))
         digits = int(np.clip(1.7 + np.log10(np.median(np.abs(levels)) / closest + 1), 2, 12))
         levels = np.unique([float(f"{level:.{digits}g}") for level in levels])
         lines = ax.contour(

@@ -17,7 +17,7 @@ def spans(ax):
 
 
 def test_bounds_plot_draws_the_interval_and_the_range():
-    expected = [tuple(FIT.interval("rate")), (31 / 11, 34 / 9.5)]
+    expected = [(31 / 11, 34 / 9.5), tuple(FIT.interval("rate"))]
     np.testing.assert_allclose(spans(rb.plot(FIT, "rate").axes[0]), expected)
 
 

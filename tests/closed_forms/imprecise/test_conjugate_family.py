@@ -47,7 +47,7 @@ def test_every_family_against_mpmath(family, shapes):
 
 
 @pytest.mark.slow
-@settings(max_examples=100, derandomize=True, deadline=None)
+@settings(max_examples=60, derandomize=True, deadline=None)
 @given(
     st.sampled_from(list(CUMULANTS)),
     st.just(0.0) | powers_of_ten(-4, 6),

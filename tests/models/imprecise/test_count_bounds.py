@@ -226,7 +226,7 @@ def test_zero_truncated_counts_with_a_gamma_prior():
 
 
 def test_kclass_bounds_hold_the_whole_boundary():
-    chosen = PriorSet.box(KClass, alpha=4, beta=1, delta3=(0, 1), delta4=(-5, 30))
+    chosen = PriorSet.box(KClass, alpha=4, beta=1, delta3=(0, 1), delta4=(-np.inf, np.inf))
     found, delta3 = rb.imprecise_posterior([3], chosen).bounds("rate"), np.linspace(0, 1, 201)
     delta4 = np.array(closed_forms.delta4_range(alpha=4, delta3=delta3))
     edge = KClass(alpha=4, beta=1, delta3=delta3, delta4=delta4)

@@ -6,6 +6,7 @@ from itertools import product
 
 import mpmath as mp
 import numpy as np
+import pandas as pd
 import pytest
 from family_reference import Reference
 from scipy import integrate, optimize, special, stats
@@ -139,6 +140,7 @@ def test_exact_analysis_loads_no_heavy_library():
         ([1.5], GAMMAS, {}, "whole number"),
         ([-1], GAMMAS, {}, "0 or more"),
         ([(3, 1)], GAMMAS, {}, "a range is"),
+        (pd.DataFrame({"y": [1], "years": [2]}), GAMMAS, {}, "y is a table"),
         (["a"], GAMMAS, {}, "not numeric"),
         ([1], GAMMAS, {"exposure": 0}, "needs exposure"),
         ([1], GAMMAS, {"exposure": [1, 2]}, "exposure has shape"),
