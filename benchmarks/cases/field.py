@@ -93,7 +93,6 @@ def simulate():
     return {
         "1,000 people": partial(draw, n=1000),
         "10,000,000 people": partial(draw, n=10**7),
-        "100,000 surveys as counts": partial(draw, n=10**9, counts=True, surveys=100_000),
     }
 
 
@@ -109,7 +108,15 @@ def sample_size():
     return {
         "exact, about 5,000": partial(find, FORCED, prevalence=0.02),
         "exact, about 200,000,000": partial(find, FORCED, prevalence=1e-4),
-        "simulated, optional design": partial(find, OPTIONAL, prevalence=0.02, sensitivity=0.5),
+    }
+
+
+@timing("`planning.sample_size`, optional design")
+def score_test_sample_size():
+    find = partial(planning.sample_size, OPTIONAL, sensitivity=0.5)
+    return {
+        "simulated, a few hundred": partial(find, prevalence=0.02),
+        "normal, millions": partial(find, prevalence=2e-4),
     }
 
 
@@ -122,9 +129,13 @@ def allocate():
     return {"10 strata": work(10), "100,000 strata": work(100_000)}
 
 
-@timing("`planning.privacy` of `planning.best_design`")
+@timing("`planning.privacy`")
 def privacy():
-    return {"one design": lambda: planning.privacy(planning.best_design(epsilon=1), prevalence=0.1)}
+    by_stratum = designs.Warner(p=dict(enumerate(np.linspace(0.6, 0.9, 10_000))))
+    return {
+        "of `best_design`": lambda: planning.privacy(planning.best_design(epsilon=1)),
+        "10,000 strata": partial(planning.privacy, by_stratum, prevalence=0.1),
+    }
 
 
 @timing("`rarebayes plan`, whole process")
@@ -133,16 +144,25 @@ def plan_command():
     return {"5% prevalence": partial(run, 0.05), "0.01% prevalence": partial(run, 1e-4)}
 
 
-@timing("Standard plots of field results, as PNG")
-def plots():
-    def both(result):
-        return lambda: [as_png(draw(result)) for draw in (rb.plot, rb.plots.prior_posterior)]
+def _both_plots(result):
+    return lambda: [as_png(draw(result)) for draw in (rb.plot, rb.plots.prior_posterior)]
 
+
+@timing("Both plots of a range, as PNG")
+def range_plots():
     options = {"design": FORCED, "strata": "stratum", "noncompliance": (0, 0.05)}
-    plan = planning.plan(FORCED, prevalence=0.02)
     return {
-        "a range, 3 strata": both(rb.prevalence(_survey(FORCED, 3000, 3), **options)),
-        "a range, 1,000 strata": both(rb.prevalence(_survey(FORCED, 10**5, 1000), **options)),
-        "an outcome regression": both(_outcome(1000)()),
-        "a power curve": lambda: as_png(rb.plot(plan)),
+        f"{strata:,} strata": _both_plots(rb.prevalence(_survey(FORCED, 10**5, strata), **options))
+        for strata in (3, 1000)
     }
+
+
+@timing("Both plots of an outcome regression, as PNG")
+def outcome_plots():
+    return {f"{people:,} people": _both_plots(_outcome(people)()) for people in (1000, 20_000)}
+
+
+@timing("The power curve of a plan, as PNG")
+def power_curve():
+    plans = [planning.plan(FORCED, prevalence=guess) for guess in (0.02, 1e-4)]
+    return {f"{plan.n:,} people": lambda plan=plan: as_png(rb.plot(plan)) for plan in plans}

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from rarebayes.closed_forms import checks
 from rarebayes.closed_forms.checks import Array
-from rarebayes.closed_forms.survey.covariance import Sample
 from rarebayes.models import columns
 from rarebayes.models.survey.rows import Strata, by_row
+
+if TYPE_CHECKING:
+    from rarebayes.closed_forms.survey.covariance import Sample
 
 MAX_WEIGHT_RATIO = 1e12
 _FEW_UNITS = 15
@@ -30,12 +32,14 @@ class Sampling:
 
     def read(
         self, table: pd.DataFrame, strata: Strata, rows: Array, people: Array | None = None
-    ) -> Sample:
+    ) -> "Sample":
         """Describe the chosen rows, each of which has `people`. Weights get a mean of 1.
 
         Clusters that cut across strata cannot have been drawn within them, so then the sample
         counts as one stratum.
         """
+        from rarebayes.closed_forms.survey.covariance import Sample
+
         people = np.ones(rows.sum()) if people is None else people
         weight = self._weights(table, strata, rows)
         weight /= np.average(weight, weights=people)
@@ -76,7 +80,9 @@ class Sampling:
             )
         return cluster
 
-    def _fractions(self, table: pd.DataFrame, strata: Strata, rows: Array, sample: Sample) -> Array:
+    def _fractions(
+        self, table: pd.DataFrame, strata: Strata, rows: Array, sample: "Sample"
+    ) -> Array:
         if isinstance(self.fpc, bool):
             raise TypeError(f"fpc={self.fpc} cannot be used. Pass the size of the population.")
         given = checks.positive("fpc", by_row(table, strata, "fpc", self.fpc, rows))
@@ -104,7 +110,7 @@ class Sampling:
             )
         return sample.units / size
 
-    def notes(self, sample: Sample, strata: int) -> Iterator[str]:
+    def notes(self, sample: "Sample", strata: int) -> Iterator[str]:
         """Say how the sample was read, and what limits its intervals."""
         used = [f"{name}={value!r:.60}" for name, value in vars(self).items() if value is not None]
         freedom = sample.degrees_of_freedom

@@ -11,7 +11,6 @@ from rarebayes.closed_forms import designs, losses, priors
 from rarebayes.closed_forms.checks import Array, Seed
 from rarebayes.closed_forms.posterior import Posterior
 from rarebayes.closed_forms.survey.cells import BinaryCells, Cells, OptionalCells
-from rarebayes.closed_forms.survey.influence import linearise_at_estimate
 from rarebayes.closed_forms.survey.population import EffectiveSample, effective_sample
 from rarebayes.closed_forms.survey.proportion import UNIFORM
 from rarebayes.closed_forms.survey.strata import StrataPosterior, learnt_sensitivity_prior
@@ -121,6 +120,8 @@ class PrevalenceFit(SurveyFit):
         With one group for each proportion it is the classical estimate. With more, the groups
         count by their information.
         """
+        from rarebayes.closed_forms.survey.influence import linearise_at_estimate
+
         variable = self.variables.index(self._variable(name))
         found = linearise_at_estimate(self.survey.cells)
         shares = None if self.survey.shares is None else self.survey.shares**2

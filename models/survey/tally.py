@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,6 @@ from rarebayes.closed_forms import checks, designs
 from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.numerics import distinct_rows
 from rarebayes.closed_forms.survey.cells import BinaryCells, Cells, OptionalCells
-from rarebayes.closed_forms.survey.covariance import Sample
-from rarebayes.closed_forms.survey.unknown import UnknownCells, cheating_forms
-from rarebayes.closed_forms.survey.weighting import Weighting, effective_cells
 from rarebayes.closed_forms.unknown_designs import unknown_of
 from rarebayes.models import columns
 from rarebayes.models.survey.complex_sample import Sampling
@@ -25,6 +22,11 @@ from rarebayes.models.survey.rows import (
     yes_ends_by_row,
     yes_rates_by_row,
 )
+
+# The mathematics of field surveys loads on first use, to keep a plain fit's start quick.
+if TYPE_CHECKING:
+    from rarebayes.closed_forms.survey.covariance import Sample
+    from rarebayes.closed_forms.survey.weighting import Weighting
 
 _DESIGNS = (designs.BinaryDesign, designs.UnknownDesign, designs.OptionalUnrelated, designs.ByGroup)
 _SIMPLE = Sampling()
@@ -46,7 +48,7 @@ class Tally:
     replicates: Array
     people: Array | None = None
     sampling: Sampling = _SIMPLE
-    weighting: Weighting | None = None
+    weighting: "Weighting | None" = None
     sampling_notes: tuple[str, ...] = ()
 
     @property
@@ -111,9 +113,11 @@ def require_design(design: object) -> None:
 
 
 def _weighted(
-    survey: Tally, sampling: Sampling, sample: Sample, cell: Array, outcomes: Array
+    survey: Tally, sampling: Sampling, sample: "Sample", cell: Array, outcomes: Array
 ) -> Tally:
     """Turn weighted counts into effective ones. Without sizes, weights give the strata's shares."""
+    from rarebayes.closed_forms.survey.weighting import effective_cells
+
     cells, known = survey.cells, survey.shares
     shares = cells.total(cells.n) / cells.n.sum() if known is None else known
     cells, weighting = effective_cells(cells, sample, cell, outcomes, shares, known is not None)
@@ -197,6 +201,8 @@ def _cells(
         [k[first] for k in keys],
     )
     if unknown_of(design):
+        from rarebayes.closed_forms.survey.unknown import UnknownCells, cheating_forms
+
         cells = UnknownCells(*counts, np.reshape(keys, (2, 2, -1)))
         return cheating_forms(cells)["least"] if unknown_of(design) == "cheaters" else cells, cell
     if sensitive is None:
