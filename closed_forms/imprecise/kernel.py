@@ -147,7 +147,7 @@ class Kernel:
                 fall, bend = self._falling(rows, t[rows])
                 step = fall / bend
                 t[rows] = moved = np.minimum(t[rows] - step, ceiling[rows])
-            if turn:
+            if turn >= 2:
                 # Newton's method squares the error, so the next step would be lost in rounding.
                 small = np.abs(step) < 1e-8 + 1e-15 * np.abs(moved)
                 rows = every[rows][~(small & (bend > 0) & (bend < np.inf))]

@@ -93,10 +93,16 @@ def _densities(fit: ImprecisePosterior, members: Any, name: str, x: Array) -> It
             yield fit.posterior(prior, name, **chosen).pdf(x)
 
 
-def _panel(fit: ImprecisePosterior, name: str) -> tuple[Array, list[Array], list[Array]]:
-    (lower, upper), (least, most) = fit.span(name), fit.family.quantity(name).limits
-    margin, members = (upper - lower) / 2, _members(fit)
-    x = np.linspace(max(lower - margin, least), min(upper + margin, most), 402)[1:-1]
+def _grid(name: str, *fits: ImprecisePosterior) -> Array:
+    spans, (least, most) = [fit.span(name) for fit in fits], fits[0].family.quantity(name).limits
+    margin = np.ptp(spans) / 2 / len(fits) ** 2
+    return np.linspace(max(np.min(spans) - margin, least), min(np.max(spans) + margin, most), 602)[
+        1:-1
+    ]
+
+
+def _panel(fit: ImprecisePosterior, name: str, x: Array) -> tuple[Array, list[Array], list[Array]]:
+    members = _members(fit)
     before, after = (list(_densities(stage, members, name, x)) for stage in (fit.first(0), fit))
     return x, before, after or [0 * x]
 
@@ -105,17 +111,15 @@ def _panel(fit: ImprecisePosterior, name: str) -> tuple[Array, list[Array], list
 def _one_group(fit: ImprecisePosterior, name: str | None = None) -> Figure:
     name = fit.named(name)
     title = "Extreme members of the set" if _members(fit) else "No member has a posterior yet"
-    return parts.density_panels({title: _panel(fit, name)}, name)
+    return parts.density_panels({title: _panel(fit, name, _grid(name, fit))}, name)
 
 
 @prior_posterior.register
 def _two_groups(groups: TwoGroups) -> Figure:
-    fits: Any = zip(groups.labels, (groups.first, groups.second), strict=True)
-    panels = {key: _panel(fit, groups.name) for key, fit in fits}
-    figure, spans = parts.density_panels(panels, groups.name), [x for x, *_ in panels.values()]
-    for ax in figure.axes:
-        ax.set_xlim(np.min(spans), np.max(spans))
-    return figure
+    fits: Any = groups.first, groups.second
+    name, x = groups.name, _grid(groups.name, *fits)
+    panels = {key: _panel(fit, name, x) for key, fit in zip(groups.labels, fits, strict=True)}
+    return parts.density_panels(panels, name)
 
 
 def band(ax: Axes, x: Any, lower: Any, upper: Any, colour: str = BLUE, **style: Any) -> None:
