@@ -54,6 +54,11 @@ class UnknownCells(Cells):
         """The unbiased estimate of prevalence, with weights that the answers do not affect."""
         return linearise(self, 0.5)
 
+    @cached_property
+    def at_overall_estimate(self) -> Linearised:
+        point = np.hstack(self.together().classical_estimates())
+        return linearise(self, inside(point, self.n.sum()))
+
     def classical(self) -> Array:
         return self.linear.estimate[:, 0]
 
@@ -76,10 +81,7 @@ class UnknownCells(Cells):
 
         The unknown is a ratio, so it is linearised where the whole survey puts it.
         """
-        found = self.linear
-        if variable:
-            point = np.hstack(self.together().classical_estimates())
-            found = linearise(self, inside(point, self.n.sum()))
+        found = self.at_overall_estimate if variable else self.linear
         rate = (self.yes + 1) / (self.n + 2)
         variance = rate * (1 - rate) * (self.n + 3) / (self.n + 2)
         gap = found.influence[:, 0, variable] - found.influence[:, 1, variable]
@@ -139,8 +141,11 @@ def learnt_unknown_prior(cells: UnknownCells) -> priors.Beta:
     """
     whole = StrataPosterior(cells.together(), JEFFREYS, JEFFREYS).sensitivity
     mean, uncertainty = float(whole.mean()[0]), float(whole.var()[0])
-    estimate, variance = cells.linear_estimates(1)
-    squares, variance = (estimate[variance > 0] - mean) ** 2, variance[variance > 0]
+    # Variances from each stratum's own answers would be noisy, and pass for real differences.
+    found, n = cells.at_overall_estimate, cells.total(cells.n)
+    held = found.inverse_information[:, 1, 1] > 0
+    squares = (found.estimate[held, 1] - mean) ** 2
+    variance = found.inverse_information[held, 1, 1] / n[held]
     log_weight = np.log(_SPREADS) / 2 - (_SPREADS / _SPREAD_SCALE) ** 2 / 2
     for index, spread in enumerate(_SPREADS):
         total = variance + spread**2
