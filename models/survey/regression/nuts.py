@@ -39,16 +39,18 @@ def checked_draws(
 ) -> Draws:
     """Check the draws of `names`. A run that fails is repeated, longer or in finer steps."""
     draws, tune, accept = -(-(size or CHAINS * DRAWS) // CHAINS), 400, 0.85
-    for _ in range(3):
+    for attempt in range(4):
         tree = runner.run(draws=draws, tune=tune, target_accept=accept, random_seed=rng)
         found = _diagnostics(tree, names)
         mixed = found["ess"] >= LEAST_ESS and found["r_hat"] <= LARGEST_R_HAT
         smooth = found["divergences"] <= LARGEST_DIVERGENT_SHARE * found["draws"]
         if mixed and smooth:
             return _as_draws(tree, found)
-        longest = max(int(_MOST_VALUES / CHAINS / len(runner.start)), draws)
+        longest = max(min(int(_MOST_VALUES / CHAINS / len(runner.start)), 9 * DRAWS), draws)
         draws = draws if mixed else min(max(3 * draws, DRAWS), longest)
-        tune, accept = 1000, accept if smooth else 1 - (1 - accept) / 7
+        # A short run can miss the region that makes a longer one diverge.
+        is_fine = attempt == 0 and not found["divergences"]
+        tune, accept = 1000, accept if is_fine else min(1 - (1 - accept) / 7, 0.999)
     raise AccuracyError(
         f"NUTS did not converge: {found['draws']:,} draws had R-hat = {found['r_hat']:.3f}, an "
         f"effective sample size of {found['ess']:,.0f} and {found['divergences']:,} divergences. "
