@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from rarebayes.closed_forms import checks, priors
+from rarebayes.closed_forms.regression.collinearity import constant_columns
 from rarebayes.closed_forms.regression.links import LOGIT, Link
 from rarebayes.closed_forms.regression.prior import Gaussian, JointPrior
 from rarebayes.closed_forms.survey.proportion import JEFFREYS
-from rarebayes.models.formula import Frame, constant_columns
+from rarebayes.models.formula import Frame
 from rarebayes.models.survey.regression.survey import Survey
 
 SIGMA_LIMITS = (1e-12, 1e12)

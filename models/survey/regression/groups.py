@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.regression.collinearity import constant_columns, independent_triangle
 from rarebayes.closed_forms.regression.prior import standardizer
-from rarebayes.models.formula import Frame, GroupTerm, constant_columns, independent_triangle
+from rarebayes.models.formula import Frame, GroupTerm
 
 MAX_EFFECTS = 100_000
 MAX_TERMS = 10

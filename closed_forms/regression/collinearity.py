@@ -1,0 +1,35 @@
+"""What the columns of a design matrix span."""
+
+import numpy as np
+
+from rarebayes.closed_forms import checks
+from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.numerics import blocks
+
+_COLLINEAR = 1e-9
+
+
+def independent_triangle(matrix: Array, names: tuple[str, ...]) -> Array:
+    """Return the scaled R of a QR decomposition, after refusing collinear columns."""
+    triangle = np.zeros((len(names), len(names)))
+    for rows in blocks(len(matrix), max(2048, 8 * len(names))):
+        triangle = np.linalg.qr(np.vstack([triangle, matrix[rows]]), mode="r")
+    lengths = np.linalg.norm(triangle, axis=0)
+    for j in np.flatnonzero(np.abs(np.diag(triangle)) <= _COLLINEAR * lengths)[:1]:
+        shares = np.linalg.solve(triangle[:j, :j], triangle[:j, j]) * lengths[:j]
+        others = [names[i] for i in np.flatnonzero(np.abs(shares) > 1e-6 * lengths[j])]
+        cause = f"is a combination of {checks.listing(others)}" if others else "is 0"
+        raise ValueError(
+            f"The formula's column {names[j]!r} {cause} in the {len(matrix):,} rows used, so the "
+            "columns are collinear and the data cannot tell their effects apart. Remove a term, "
+            "merge levels, or centre a predictor that hardly varies."
+        )
+    return triangle * np.sign(np.diag(triangle))[:, None] / np.sqrt(len(matrix))
+
+
+def constant_columns(matrix: Array, triangle: Array) -> Array:
+    """Mark the columns that add up to 1: an intercept, or a factor coded without one."""
+    inverse = np.linalg.inv(triangle)
+    marked = np.abs(inverse @ (matrix.mean(axis=0) @ inverse) - 1) < 0.1
+    ones = (matrix[0] == 1) & (matrix.min(axis=0) == matrix.max(axis=0))
+    return ones if ones.any() else marked & np.allclose(matrix @ marked, 1)
