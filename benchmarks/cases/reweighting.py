@@ -34,11 +34,11 @@ def counts(rows: int, coefficients: int = 2) -> tuple[str, pd.DataFrame]:
     return "y ~ " + " + ".join(table), table.assign(y=rng.poisson(np.exp(0.3 + slopes @ x)))
 
 
-def refit(compiled: Any, corner: dict[str, Any], names: list[str]) -> np.ndarray:
+def refit(compiled: Any, corner: dict[str, Any], names: list[str], seed: int = 1) -> np.ndarray:
     """One nutpie run with its defaults; returns the draws as (chain, draw, quantity)."""
     import nutpie
 
-    options = {"chains": 4, "cores": 1, "seed": 1, "progress_bar": False, "save_warmup": False}
+    options = {"chains": 4, "cores": 1, "seed": seed, "progress_bar": False, "save_warmup": False}
     posterior = nutpie.sample(compiled.with_data(**corner), **options).posterior
     return np.concatenate([np.atleast_3d(posterior[name].values) for name in names], axis=-1)
 
@@ -135,10 +135,17 @@ def any_model() -> Ratio:
         own = np.array([each.standard_error for each in found])
         if np.mean(own / theirs) <= 1:
             break
-    gaps = np.array([list(each) for each in found]).T - [means.min(0), means.max(0)]
-    z = np.abs(gaps / np.hypot(own, theirs)).max()
-    if z > 4.5 or np.mean(own / theirs) > 1:
-        raise AssertionError(f"Not equally accurate: |z| = {z:.1f}, errors {own} against {theirs}.")
+    # The extreme of 64 noisy means is biased outwards, so our own extreme priors are refitted.
+    scores = []
+    for column, each in enumerate(found):
+        for value, prior in ((each.lower, each.at_lower), (each.upper, each.at_upper)):
+            mean, error = mean_and_error(refit(compiled, prior, HIERARCHY, seed=2 + len(scores)))
+            scores.append((value - mean[column]) / np.hypot(own[column], error[column]))
+    lower, upper = np.array([list(each) for each in found]).T
+    beyond = np.maximum(lower - means, means - upper) / np.hypot(own, errors)
+    z = np.abs(scores).max()
+    if z > 4 or beyond.max() > 4.5 or np.mean(own / theirs) > 1:
+        raise AssertionError(f"Not equally accurate: z = {scores}, errors {own} against {theirs}.")
     share = f"{np.mean(own / theirs):.2f} of their standard error on average"
     return Ratio(ours, baseline, f"4 means at ess={ess}; {share}; largest z {z:.1f}")
 

@@ -60,7 +60,7 @@ class Statistic:
         elif self.kind == "var":
             values = (values - weights @ values) ** 2
         value = weights @ values
-        return value, values - value
+        return float(value), values - value
 
     def _holds(self, values: Array) -> Array:
         return ((values > self.above) & (values < self.at)).astype(float)
