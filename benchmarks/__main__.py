@@ -2,8 +2,8 @@
 
 import argparse
 import os
-import resource
 from importlib import import_module
+from pathlib import Path
 from pkgutil import iter_modules
 
 from benchmarks import cases
@@ -45,6 +45,11 @@ def timing_cells(measurement: Measurement) -> list[str]:
     return cells
 
 
+def peak_megabytes() -> float:
+    """Linux's own figure: getrusage would report the parent's peak if that is higher."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
 def print_table(kind: str, chosen: list[Measurement]) -> None:
     cells = {"ratio": ratio_cells, "scale": scale_cells, "timing": timing_cells}[kind]
     print("\n| " + " | ".join(_HEADERS[kind]) + " |\n" + "|---" * len(_HEADERS[kind]) + "|")
@@ -72,7 +77,7 @@ def main() -> None:
     if arguments.share:
         found = next(row for row in chosen if (row.kind, row.work) == ("scale", arguments.match))
         seconds, _ = timed(found.function(arguments.share))
-        print(f"{seconds:.2g} {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:,.0f}")
+        print(f"{seconds:.2g} {peak_megabytes():,.0f}")
         return
     for kind in [arguments.only] if arguments.only else _HEADERS:
         if rows := [found for found in chosen if found.kind == kind]:

@@ -1,15 +1,34 @@
 """Plots, as functions of a result. Each returns a matplotlib figure."""
 
-from importlib import import_module
-from pkgutil import iter_modules
-
+# These modules only register their results with `plot` and `prior_posterior`.
+from rarebayes.plots import field, reweighted, survey, validation  # noqa: F401
 from rarebayes.plots.dispatch import plot, prior_posterior
+from rarebayes.plots.glm import agreement, focusing, methods
+from rarebayes.plots.imprecise import cdf_band, next_count
+from rarebayes.plots.imprecise_slides import (
+    conflict,
+    imprecision,
+    learning_curve,
+    level_sets,
+    set_path,
+    soft_linearity,
+)
+from rarebayes.plots.regression import predictive_check, prevalence_curve
 
-__all__ = ["plot", "prior_posterior"]
-
-# Importing a module also registers its results with `plot` and `prior_posterior`.
-for _found in iter_modules(__path__):
-    _module = import_module(f"{__name__}.{_found.name}")
-    for _name in getattr(_module, "__all__", ()):
-        globals()[_name] = getattr(_module, _name)
-        __all__.append(_name)
+__all__ = [
+    "agreement",
+    "cdf_band",
+    "conflict",
+    "focusing",
+    "imprecision",
+    "learning_curve",
+    "level_sets",
+    "methods",
+    "next_count",
+    "plot",
+    "predictive_check",
+    "prevalence_curve",
+    "prior_posterior",
+    "set_path",
+    "soft_linearity",
+]
