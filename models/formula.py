@@ -18,17 +18,16 @@ from formulaic.errors import DataMismatchWarning, FormulaicError
 
 from rarebayes.closed_forms import checks
 from rarebayes.closed_forms.checks import Array
-from rarebayes.closed_forms.numerics import blocks
+from rarebayes.closed_forms.regression.collinearity import constant_columns, independent_triangle
 from rarebayes.models import columns
 from rarebayes.models.formula_syntax import Formula, parse
 
-__all__ = ["Encoder", "Formula", "Frame", "Rows", "build", "parse"]
+__all__ = ["Encoder", "Formula", "Frame", "Rows", "build", "constant_columns", "parse"]
 
 MAX_COEFFICIENTS = 500
 MAX_CELLS = 250_000_000
 
 _FUNCTIONS = {"sqrt": np.sqrt, "log1p": np.log1p, "abs": np.abs}
-_COLLINEAR = 1e-9
 
 
 @dataclass(frozen=True)
@@ -194,32 +193,6 @@ def build(formula: Formula, table: pd.DataFrame, present: dict[str, Array] | Non
     encoder = Encoder(formula, common, tuple(terms for terms, _ in offsets), tuple(groups), factors)
     rows = Rows(matrix, offset, tuple(coded))
     return Frame(encoder, rows, used, missing, independent_triangle(matrix, common.names))
-
-
-def independent_triangle(matrix: Array, names: tuple[str, ...]) -> Array:
-    """Return the scaled R of a QR decomposition, after refusing collinear columns."""
-    triangle = np.zeros((len(names), len(names)))
-    for rows in blocks(len(matrix), max(2048, 8 * len(names))):
-        triangle = np.linalg.qr(np.vstack([triangle, matrix[rows]]), mode="r")
-    lengths = np.linalg.norm(triangle, axis=0)
-    for j in np.flatnonzero(np.abs(np.diag(triangle)) <= _COLLINEAR * lengths)[:1]:
-        shares = np.linalg.solve(triangle[:j, :j], triangle[:j, j]) * lengths[:j]
-        others = [names[i] for i in np.flatnonzero(np.abs(shares) > 1e-6 * lengths[j])]
-        cause = f"is a combination of {checks.listing(others)}" if others else "is 0"
-        raise ValueError(
-            f"The formula's column {names[j]!r} {cause} in the {len(matrix):,} rows used, so the "
-            "columns are collinear and the data cannot tell their effects apart. Remove a term, "
-            "merge levels, or centre a predictor that hardly varies."
-        )
-    return triangle * np.sign(np.diag(triangle))[:, None] / np.sqrt(len(matrix))
-
-
-def constant_columns(matrix: Array, triangle: Array) -> Array:
-    """Mark the columns that add up to 1: an intercept, or a factor coded without one."""
-    inverse = np.linalg.inv(triangle)
-    marked = np.abs(inverse @ (matrix.mean(axis=0) @ inverse) - 1) < 0.1
-    ones = (matrix[0] == 1) & (matrix.min(axis=0) == matrix.max(axis=0))
-    return ones if ones.any() else marked & np.allclose(matrix @ marked, 1)
 
 
 @contextmanager
