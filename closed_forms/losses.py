@@ -27,13 +27,13 @@ class Loss(Record):
 
     def estimate(self, posterior: Posterior) -> Any:
         """Return the Bayes estimate, which has the least posterior expected loss."""
-        shift, _ = self._optimum(posterior)
+        shift, _ = self._optimum(_checked(posterior))
         return posterior.mean() + shift
 
     def expected(self, posterior: Posterior, estimate: Any = None) -> Any:
         """Return the posterior expected loss of `estimate`; by default, of the Bayes estimate."""
         if estimate is None:
-            return self._optimum(posterior)[1]
+            return self._optimum(_checked(posterior))[1]
         least, excess = self._least_and_excess(posterior, estimate)
         return least + excess
 
@@ -48,9 +48,18 @@ class Loss(Record):
 
     def _least_and_excess(self, posterior: Posterior, estimate: Any) -> tuple[Any, Any]:
         # For both losses the excess is the loss at the distance from the Bayes estimate.
-        shift, least = self._optimum(posterior)
+        shift, least = self._optimum(_checked(posterior))
         distance = (checks.finite("estimate", estimate) - posterior.mean()) - shift
         return least, self.of_error(distance)
+
+
+def _checked(posterior: Posterior) -> Posterior:
+    if not isinstance(posterior, Posterior):
+        raise TypeError(
+            f"posterior is a {type(posterior).__name__}. Pass an exact posterior, such as "
+            "fit.posterior() or fit.population(), or call fit.estimates(loss)."
+        )
+    return posterior
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

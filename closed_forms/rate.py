@@ -10,6 +10,7 @@ from scipy import special
 from rarebayes.closed_forms import checks, priors
 from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.kclass import polynomial, tails
+from rarebayes.closed_forms.labelled import require_same_labels
 from rarebayes.closed_forms.numerics import log_remainder, safe_log, solve_increasing
 from rarebayes.closed_forms.posterior import Posterior
 
@@ -29,6 +30,7 @@ def rate_posterior(total: Any, exposure: Any, *, prior: priors.Prior) -> "RatePo
         prior, which needs a total above 0.
     """
     checks.instance("prior", prior, (priors.Gamma, priors.KClass), "priors.Gamma or priors.KClass")
+    require_same_labels(total=total, exposure=exposure)
     total, exposure = checks.count("total", total), checks.non_negative("exposure", exposure)
     checks.require("exposure", exposure, (exposure > 0) | (total == 0), "events need exposure")
     values = {"delta3": 0.0, "delta4": 0.0} | prior.parameters

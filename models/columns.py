@@ -1,7 +1,8 @@
 """Reading the columns of a user's table, with errors that point at the cell."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, ValuesView
 from fractions import Fraction
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -19,17 +20,36 @@ _CODES_EXAMPLE = "{1: 'yes', 2: 'no', -99: 'missing'}"
 def as_table(data: Any) -> pd.DataFrame:
     checks.instance("data", data, (pd.DataFrame, Mapping), "a DataFrame or a dict of columns")
     if isinstance(data, Mapping):
-        columns = {name: np.ndim(values) for name, values in data.items()}
-        lengths = {name: len(data[name]) for name, ndim in columns.items() if ndim}
-        if len(set(lengths.values())) > 1:
-            raise ValueError(f"data has columns of lengths {lengths}. Give all the same length.")
-        data = pd.DataFrame(dict(data), index=None if lengths else [0])
+        data = _from_columns(data)
     if not 0 < len(data) <= MAX_ROWS:
         raise ValueError(
             f"data has {len(data):,} rows. Pass from 1 to {MAX_ROWS:,}; "
             "a larger table can be reduced to counts."
         )
     return data
+
+
+def _from_columns(data: Mapping[Any, Any]) -> pd.DataFrame:
+    """A single value fills its column. A mapping is a column by row, as from `to_dict()`."""
+    columns = {name: _as_column(name, values) for name, values in data.items()}
+    lengths = {name: len(v) for name, v in columns.items() if pd.api.types.is_list_like(v)}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"data has columns of lengths {lengths}. Give all the same length.")
+    table = pd.DataFrame(columns, index=None if lengths else [0])
+    if lengths and len(table) not in lengths.values():
+        raise ValueError(
+            "data has columns whose indexes differ, so their rows cannot be matched. Give them "
+            "one index, or pass each as a list."
+        )
+    return table
+
+
+def _as_column(name: Any, values: Any) -> Any:
+    if isinstance(values, Mapping):
+        return pd.Series(dict(values))
+    if isinstance(values, set | frozenset) or getattr(values, "ndim", 1) > 1:
+        raise TypeError(f"data[{name!r}] is not a column. Pass a list with a value for each row.")
+    return list(values) if isinstance(values, Iterator | ValuesView) else values
 
 
 def column(table: pd.DataFrame, argument: str, name: Any) -> pd.Series:
@@ -107,7 +127,12 @@ def _declared_words(codes: Any) -> dict[str, float]:
     for code, meaning in codes.items():
         if _spelling(meaning) not in meanings:
             checks.one_of(f"codes[{code!r}]", meaning, ("yes", "no", "missing"))
-    return {_spelling(code): meanings[_spelling(meaning)] for code, meaning in codes.items()}
+    declared = {_spelling(code): meanings[_spelling(meaning)] for code, meaning in codes.items()}
+    # True is 1 and False is 0, so codes for both of one pair cover the other.
+    for given, twins in permutations([("true", "false"), ("1.0", "0.0")]):
+        if all(code in declared for code in given):
+            declared = dict(zip(twins, map(declared.__getitem__, given), strict=True)) | declared
+    return declared
 
 
 def answers(table: pd.DataFrame, argument: str, name: Any, codes: Any = None) -> Array:

@@ -85,9 +85,21 @@ def _models(subject: Any, exact: Any) -> dict[str, tuple[Any, dict[str, Any]]]:
         for name in claims:
             checks.one_of("exact", name, known, "an unknown or a deterministic of the model")
     return {
-        label: (model, {name: as_claim(name, claim) for name, claim in claims.items()})
+        label: (
+            model,
+            {name: as_claim(name, _in_order(model, name, claims[name])) for name in claims},
+        )
         for label, (model, claims) in models.items()
     }
+
+
+def _in_order(model: Any, name: str, claim: Any) -> Any:
+    """Match a Series to the variable by its labels, if they are those of the variable."""
+    dims = model.named_vars_to_dims.get(name, ())
+    if not isinstance(claim, pd.Series) or len(dims) != 1:
+        return claim
+    labels = list(model.coords.get(dims[0]) or ())
+    return claim.loc[labels] if set(labels) == set(claim.index) else claim
 
 
 def _rows(

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from rarebayes.closed_forms import checks, designs
+from rarebayes.closed_forms.labelled import require_same_labels
 
 
 def classical_proportion(yes: Any, n: Any, *, design: designs.BinaryDesign) -> Any:
@@ -42,6 +43,7 @@ def invert(yes_rate: Any, if_not: Any, if_trait: Any) -> Any:
 
 
 def _yes_rate(name: str, yes: Any, n: Any) -> Any:
+    require_same_labels(**{name: yes}, n=n)
     yes, n = checks.successes(name, yes, n)
     checks.require("n", n, n > 0, "a classical estimate needs at least one answer")
     return yes / n

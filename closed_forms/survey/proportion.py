@@ -6,6 +6,7 @@ import numpy as np
 
 from rarebayes.closed_forms import checks, designs, priors
 from rarebayes.closed_forms.checks import Array
+from rarebayes.closed_forms.labelled import require_same_labels
 from rarebayes.closed_forms.quadrature.adaptive import integrate
 from rarebayes.closed_forms.quadrature.tabulated import ProportionPosterior
 from rarebayes.closed_forms.survey.kernel import PROPORTION_PRIORS, Kernel, PriorShape, Terms
@@ -31,6 +32,7 @@ def proportion_posterior(
     """
     designs.require_binary(design)
     checks.instance("prior", prior, PROPORTION_PRIORS, "priors.Beta, Gamma or KClass")
+    require_same_labels(yes=yes, n=n)
     yes, n = checks.successes("yes", yes, n)
     inputs = np.broadcast_arrays(yes, n, *design.yes_rates(), *prior.parameters.values())
     shape, size = inputs[0].shape, inputs[0].size

@@ -1,7 +1,7 @@
 """Reading the columns that say how a sample was drawn: weights, clusters and population sizes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,6 +51,26 @@ class Sampling:
             return sample
         fraction = self._fractions(table, strata, rows, sample)
         return Sample(weight, people, sample.stratum, cluster, fraction)
+
+    def make_up_for_missing(
+        self, table: pd.DataFrame, strata: Strata, sample: "Sample", rows: Array, people: Array
+    ) -> "Sample":
+        """Give each stratum the total weight of all its people, whether they answered or not."""
+        given = columns.numbers(table, "weights", self.weights)
+        weight = np.where(given > 0, given / given[rows].max(), 0) * people
+        everyone, answering = (
+            np.bincount(strata.codes[chosen], weight[chosen], len(strata))
+            for chosen in (strata.codes >= 0, rows)
+        )
+        if np.any(unseen := (everyone > 0) & (answering == 0)):
+            raise ValueError(
+                f"weights={self.weights!r} includes stratum {checks.listing(strata.labels[unseen])}"
+                ", which has no answers, so the population cannot be estimated. Merge it with "
+                "another stratum, or remove its rows to leave it out."
+            )
+        stratum = strata.codes[rows]
+        raised = sample.weight * everyone[stratum] / answering[stratum]
+        return replace(sample, weight=raised / np.average(raised, weights=people[rows]))
 
     def _weights(self, table: pd.DataFrame, strata: Strata, rows: Array) -> Array:
         if self.weights is None:

@@ -67,7 +67,7 @@ def _describe(found: Conflict, what: str, place: str, labels: Sequence = ()) -> 
     if len(failing):
         failing = failing[np.argsort(found.p_value[failing])]
         yes, n, limit = found.yes[failing[0]], found.n[failing[0]], found.limit[failing[0]]
-        names = checks.listing(labels[index] for index in failing) if len(labels) else ""
+        names = checks.listing(labels[index] for index in failing.tolist()) if len(labels) else ""
         example = ". In the clearest case," if len(failing) > 1 else ":"
         counts = "the weight of " * bool(n % 1) + f"{yes:,.0f} yeses in {n:,.0f}"
         yield (

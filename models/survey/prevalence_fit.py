@@ -206,10 +206,11 @@ class PrevalenceFit(SurveyFit):
     @property
     def finding(self) -> str:
         table = self.summary()
-        if POPULATION in table.index:
-            mean, lower, upper = map(percent, table.loc[POPULATION, ["mean", "lower", "upper"]])
+        if POPULATION in table.index or len(table) == 1:
+            mean, lower, upper = map(percent, table[["mean", "lower", "upper"]].iloc[-1])
+            who = "the population" if POPULATION in table.index else f"stratum {table.index[0]}"
             return (
-                f"An estimated {mean} of the population has the trait. Given the design and the "
+                f"An estimated {mean} of {who} has the trait. Given the design and the "
                 f"prior, the share lies between {lower} and {upper} with 95% probability."
             )
         means = table["mean"]

@@ -51,6 +51,11 @@ class Strata:
             raise ValueError(
                 f"{argument} is a mapping by stratum, but strata=None. Pass strata, or one value."
             )
+        if isinstance(mapping, pd.Series) and not mapping.index.is_unique:
+            repeated = checks.listing(mapping.index[mapping.index.duplicated()].unique())
+            raise ValueError(
+                f"{argument} has several entries for {repeated}. Pass one for each stratum."
+            )
         absent = [label for label in self.labels if label not in mapping]
         if absent:
             raise ValueError(
@@ -86,6 +91,7 @@ def by_row(table: pd.DataFrame, strata: Strata, argument: str, value: Any, rows:
         columns.refuse_rows(table[value], argument, np.isnan(values) & rows, "Fill those rows in")
         return values[rows]
     if isinstance(value, Mapping | pd.Series):
+        _refuse_series_by_row(table, strata, argument, value)
         return checks.finite(argument, strata.look_up(argument, value))[strata.codes[rows]]
     if checks.is_symbolic(value) or np.ndim(value):
         raise TypeError(
@@ -93,6 +99,20 @@ def by_row(table: pd.DataFrame, strata: Strata, argument: str, value: Any, rows:
             "In a fit, pass a number, a mapping by stratum or a column name."
         )
     return np.full(rows.sum(), checks.finite(argument, value))
+
+
+def _refuse_series_by_row(table: pd.DataFrame, strata: Strata, argument: str, value: Any) -> None:
+    """Row labels such as 0, 1, 2 would be taken for strata that have the same labels."""
+    if not isinstance(value, pd.Series) or not value.index.equals(table.index):
+        return
+    is_by_stratum = strata.column is not None and (
+        value.index.name == strata.column or list(value.index) == list(table[strata.column])
+    )
+    if not is_by_stratum:
+        raise TypeError(
+            f"{argument} is a Series with the data's own index, but a Series is read by stratum. "
+            "Pass the column's name, or a dict by stratum."
+        )
 
 
 def design_by_row[Kind: designs.Design](
@@ -148,6 +168,7 @@ def population_shares(table: pd.DataFrame, strata: Strata, sizes: Any) -> Array 
     if isinstance(sizes, str):
         values = _one_size_each(table, strata, sizes)
     else:
+        _refuse_series_by_row(table, strata, "sizes", sizes)
         values = checks.finite("sizes", strata.look_up("sizes", sizes))
         known = set(strata.labels)
         unsampled = [label for label, size in sizes.items() if label not in known and size != 0]

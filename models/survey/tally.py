@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _DESIGNS = (designs.BinaryDesign, designs.UnknownDesign, designs.OptionalUnrelated, designs.ByGroup)
 _SIMPLE = Sampling()
+_MANY_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ def tally(
     answered = ~np.isnan(list(said.values())).any(axis=0)
     groups = Strata.read(table, strata, answered)
     people = people_by_row(table, groups, n, answered)
+    _refuse_misread_rows(table, groups, n, people, said["answer"])
     repeats = _replicates(table, groups, replicates, answered)
     for argument, values in said.items():
         most = people * (repeats[groups.codes] if argument == "answer" else 1)
@@ -94,6 +96,9 @@ def tally(
         raise ValueError(f"answer={answer!r} has no answers in it. Pass a column with answers.")
     counted = {argument: values[rows] for argument, values in said.items()}
     sample = sampling.read(table, groups, rows, people[rows]) if sampling else None
+    sizes_are_weights = strata is not None and sizes is None and sampling.weights is not None
+    if sample is not None and sizes_are_weights and not answered.all():
+        sample = sampling.make_up_for_missing(table, groups, sample, rows, people)
     weight = 1.0 if sample is None else sample.weight
     cells, cell = _cells(table, groups, design, rows, people[rows], weight, **counted)
     placed = groups.codes >= 0
@@ -145,6 +150,11 @@ def question_columns(design: designs.Design, answer: Any, sensitive: Any) -> dic
             "sensitive=None, but designs.OptionalUnrelated has two questions. "
             "Pass the column with the answers to the first."
         )
+    if np.ndim(sensitive) == np.ndim(answer) == 0 and sensitive == answer:
+        raise ValueError(
+            f"sensitive={sensitive!r} is also the column of main answers. Pass the column with the "
+            "answers to the first question."
+        )
     return {"answer": answer, "sensitive": sensitive}
 
 
@@ -152,6 +162,11 @@ def people_by_row(table: pd.DataFrame, strata: Strata, n: Any, answered: Array) 
     """Return the number of people behind each row."""
     if n is None:
         return np.ones(len(table))
+    if isinstance(n, int | np.integer) and n in table.columns:
+        raise ValueError(
+            f"n={n!r} could be a number of people, or the column of that name. Give the columns "
+            "text names, as with data.rename(columns=str)."
+        )
     if isinstance(n, str):
         people = columns.counts(table, "n", n)
         remedy = "Give the number of people wherever there is a count of yeses"
@@ -160,6 +175,29 @@ def people_by_row(table: pd.DataFrame, strata: Strata, n: Any, answered: Array) 
     people, placed = np.zeros(len(table)), strata.codes >= 0
     people[placed] = checks.count("n", by_row(table, strata, "n", n, placed))
     return people
+
+
+def _refuse_misread_rows(
+    table: pd.DataFrame, strata: Strata, n: Any, people: Array, yes: Array
+) -> None:
+    """Counts of 0 and 1 look like single answers, so only `n` tells the two kinds of row apart."""
+    if isinstance(n, str) or np.any(yes > 1):
+        return
+    if n is None:
+        has_people = "n" in table.columns and pd.api.types.is_numeric_dtype(table["n"])
+        if has_people and table["n"].dropna().gt(2 * len(table)).any():
+            raise ValueError(
+                f"n=None reads the {len(table):,} rows as a person each, but the column 'n' counts "
+                "more people. Pass n='n' for rows of counts, or else rename that column."
+            )
+        return
+    placed = strata.codes >= 0
+    rows = np.bincount(strata.codes[placed])[strata.codes[placed]]
+    if people.max() >= _MANY_ROWS and any(np.all(people[placed] == k) for k in (rows, len(yes))):
+        raise ValueError(
+            f"n={n!r:.80} is the number of people behind each row, but it equals the number of "
+            "rows, which all hold 0 or 1. Leave n out for a row a person, or pass it as a column."
+        )
 
 
 def _replicates(table: pd.DataFrame, strata: Strata, replicates: Any, answered: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import ast
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
@@ -36,7 +37,15 @@ def parse_codes(text: str | None) -> dict[str, str] | None:
     pairs = [entry.rpartition("=") for entry in text.split(",")]
     if not all(equals for _, equals, _ in pairs):
         raise ValueError(f"--codes={text!r} cannot be read. Write it as 1=yes,2=no,-99=missing.")
-    return {code: meaning for code, _, meaning in pairs}
+    return _without_repeats("--codes", [(code.strip(), meaning) for code, _, meaning in pairs])
+
+
+def _without_repeats(option: str, pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        repeated = next(key for key, count in Counter(k for k, _ in pairs).items() if count > 1)
+        raise ValueError(f"{option} gives {repeated!r} more than once. Give it one value.")
+    return found
 
 
 def named_columns(*values: Any) -> Iterator[str]:
@@ -73,9 +82,10 @@ def _value(node: ast.expr | None, option: str, module: ModuleType | None) -> Any
         case ast.Tuple(items) | ast.List(items):
             return (tuple if isinstance(node, ast.Tuple) else list)(map(inner, items))
         case ast.Dict(keys, values):
-            return dict(zip(map(inner, keys), map(inner, values), strict=True))
+            pairs = zip(map(inner, keys), map(inner, values), strict=True)
+            return _without_repeats(option, list(pairs))
         case ast.Call(name, positional, keywords) if module:
-            given = {str(keyword.arg): inner(keyword.value) for keyword in keywords}
+            given = _without_repeats(option, [(str(k.arg), inner(k.value)) for k in keywords])
             return _build(
                 ast.unparse(name), given | ({"": None} if positional else {}), option, module
             )

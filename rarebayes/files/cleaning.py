@@ -4,12 +4,17 @@ import unicodedata
 import warnings
 from collections.abc import Collection
 
+import numpy as np
 import pandas as pd
 
 from rarebayes.closed_forms import checks
 from rarebayes.models.display import AnalysisWarning
 
 _TOTALS = {"total", "totals", "sum", "grand total"}
+_PERHAPS_A_TOTAL = r"(?i)(?:(?:grand |sub-? ?)?totals?|sum|all|overall)\b"
+# Among fewer rows, the last could be the sum of the others by chance.
+_ROWS_BEYOND_CHANCE = 5
+_MOST_SUMMED_ROWS = 100_000
 _COMMA_GROUPS = r"[-+]?[1-9]\d{0,2}(?:,\d{3})+"
 _POINT_GROUPS = r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+"
 _SPACES = "[ \xa0\u202f']"
@@ -38,7 +43,7 @@ def clean(
         stripped = table.iloc[:, position].astype("str").str.strip()
         table.isetitem(position, stripped.mask(stripped == ""))
     table = _without_empty_rows(table)
-    _refuse_total(table.iloc[:, texts])
+    _refuse_total(_without_footnotes(table).iloc[:, texts])
     used = [position for position in texts if not wanted or table.columns[position] in wanted]
     marks = _decimal_marks(table.iloc[:1000, texts])
     for position in used:
@@ -48,6 +53,7 @@ def clean(
             table.isetitem(position, numbers)
         elif wanted and values.name not in answers:
             _refuse_near_twins(values)
+    _refuse_sums(_without_footnotes(table), wanted, labels)
     return table
 
 
@@ -67,6 +73,36 @@ def _without_empty_rows(table: pd.DataFrame) -> pd.DataFrame:
             stacklevel=4,
         )
     return table[filled]
+
+
+def _without_footnotes(table: pd.DataFrame) -> pd.DataFrame:
+    """Leave out the last rows if each has one cell, under a wider table."""
+    is_wide = table.tail(50).notna().sum(axis=1).to_numpy() > 1
+    return table.iloc[: len(table) - np.argmax(is_wide[::-1])] if is_wide.any() else table
+
+
+def _refuse_sums(table: pd.DataFrame, wanted: list[str], labels: Collection[str]) -> None:
+    """Find a total or a subtotal by its arithmetic: in two columns, it adds up the rows above."""
+    if not 2 < len(table) <= _MOST_SUMMED_ROWS:
+        return
+    used = [name not in labels and (not wanted or name in wanted) for name in table.columns]
+    numeric = table.loc[:, used].select_dtypes("number", exclude="timedelta")
+    values = numeric.to_numpy(dtype=float, na_value=0)
+    if values.shape[1] < 2:
+        return
+    suspect, last = np.zeros(len(table), dtype=bool), len(table) - 1
+    suspect[last] = len(table) >= _ROWS_BEYOND_CHANCE
+    for _, cells in table.select_dtypes([object, "string", "category"]).items():
+        codes, distinct = pd.factorize(cells)
+        suspect |= np.isin(codes, np.flatnonzero(distinct.astype(str).str.match(_PERHAPS_A_TOTAL)))
+        suspect[last] |= codes[last] < 0 and (codes[:last] >= 0).all()
+    for row in (int(np.argmax(suspect)), last):
+        adds_up = (values[row] == values[:row].sum(axis=0)) & (values[row] > 0)
+        if suspect[row] and row > 1 and adds_up.sum() > 1 and values[row, adds_up].max() >= 10:
+            raise ValueError(
+                f"Row {table.index[row]} is the sum of the rows above it, and would be counted as "
+                "data. Delete it if it is a total, and otherwise move it to the top."
+            )
 
 
 def _refuse_total(texts: pd.DataFrame) -> None:
@@ -115,9 +151,14 @@ def _as_numbers(
 
 def _choose_mark(values: pd.Series, file_marks: set[str], separator: str | None) -> str:
     """Settle values such as 1,200, which is 1200 or 1.2."""
-    if len(file_marks) == 1:
+    # Between commas, a cell such as "1,2" is as likely a list as a decimal.
+    is_unsure = separator == "," and file_marks == {","}
+    if len(file_marks) == 1 and not is_unsure:
         return next(iter(file_marks))
-    doubtful = values[values.str.contains("[,.]" if separator == ";" else ",", na=False)]
+    if is_unsure and not values.str.contains(".", regex=False, na=False).any():
+        return ","
+    marks = "[,.]" if separator == ";" or is_unsure else ","
+    doubtful = values[values.str.contains(marks, na=False)]
     if len(doubtful):
         raise ValueError(
             f"Column {values.name!r} has {doubtful.iloc[0]!r} in row {doubtful.index[0]}, where "

@@ -1,9 +1,8 @@
 """Tables from files, as spreadsheets and statistics packages save them."""
 
-import csv
 import io
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,10 @@ import pandas as pd
 
 from rarebayes.closed_forms import checks
 from rarebayes.files import cleaning
+from rarebayes.files.headers import find_header, find_separator
 
 MAX_BYTES = 2e9
 
-_SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
 _MISSING = ["", "NA", "NaN"]
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -48,8 +47,8 @@ def read_table(
     encoding
         That of a text file.
     """
-    path, answers, labels = Path(path), list(answers), list(labels)
-    wanted = list(dict.fromkeys([*answers, *labels, *columns]))
+    path, answers, labels = Path(path).expanduser(), _listed(answers), _listed(labels)
+    wanted = list(dict.fromkeys([*answers, *labels, *_listed(columns)]))
     _require_file(path, sheet)
     suffix, separator = path.suffix.lower(), None
     if suffix in _TYPED:
@@ -60,6 +59,10 @@ def read_table(
     else:
         table, separator = _read_text(path, wanted, encoding)
     return cleaning.clean(table, wanted, answers, labels, separator)
+
+
+def _listed(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 def _require_file(path: Path, sheet: str | None) -> None:
@@ -84,16 +87,6 @@ def _library_read(path: Path, reader: Any, **options: Any) -> Any:
         ) from error
 
 
-def _header(rows: Sequence[Sequence[Any]], wanted: Collection[str]) -> tuple[tuple[int, int], int]:
-    """Return the score and position of the first row that best fits a header."""
-    names = {cleaning.fold(name) for name in wanted}
-    cells = [{cleaning.fold(cell) for cell in row if pd.notna(cell)} - {""} for row in rows]
-    scores = [(len(names & found), len(found)) for found in cells] or [(0, 0)]
-    best = max(scores)
-    # A title that happens to name the only wanted column is narrower than the header below it.
-    return best, scores.index(best)
-
-
 def _below_header(cells: pd.DataFrame, first_row: int) -> pd.DataFrame:
     names = ["" if pd.isna(name) else str(name) for name in cells.iloc[0]]
     rows = pd.RangeIndex(first_row + 1, first_row + len(cells))
@@ -107,16 +100,16 @@ def _read_workbook(path: Path, wanted: Collection[str], sheet: str | None) -> pd
         checks.one_of("sheet", sheet, sheets, "a sheet of the workbook")
         sheets = {sheet: sheets[sheet]}
     headers = {
-        name: _header(cells.head(_HEADER_WITHIN).to_numpy().tolist(), wanted)
+        name: find_header(cells.head(_HEADER_WITHIN).to_numpy().tolist(), wanted)
         for name, cells in sheets.items()
         if cells.size
     }
-    most = max((matches for (matches, _), _ in headers.values()), default=0)
-    fitting = [name for name, ((matches, _), _) in headers.items() if matches == most]
+    most = max((header.matches for header in headers.values()), default=0)
+    fitting = [name for name, header in headers.items() if header.matches == most]
     if len(fitting) != 1:
         found = f"is ambiguous: the table could be in {checks.listing(fitting)}. Pass sheet"
         raise ValueError(f"path={str(path)!r} {found if fitting else 'is empty. Pass a table'}.")
-    position = headers[fitting[0]][1]
+    position = headers[fitting[0]].position
     return _below_header(sheets[fitting[0]].iloc[position:], position + 1).infer_objects()
 
 
@@ -129,15 +122,9 @@ def _read_text(path: Path, wanted: Collection[str], encoding: str) -> tuple[pd.D
             "'CSV UTF-8', or pass its encoding, such as cp1252 or utf-16."
         ) from None
     lines = list(islice(io.StringIO(text[:1_000_000]), _HEADER_WITHIN))
-    headers = {
-        mark: _header(
-            [next(csv.reader([line[:100_000]], delimiter=mark)) for line in lines], wanted
-        )
-        for mark in _SEPARATORS
-    }
-    separator = max(headers, key=lambda mark: headers[mark][0])
-    (_, width), position = headers[separator]
-    if not width:
+    separator, header = find_separator(lines, wanted)
+    position = header.position
+    if not header.names:
         raise ValueError(f"path={str(path)!r} has no header in its first {_HEADER_WITHIN} rows.")
     try:
         cells = pd.read_csv(

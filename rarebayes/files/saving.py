@@ -112,7 +112,10 @@ def _with_settings(result: Printable, draws: "xr.DataTree | None") -> "xr.DataTr
 def _storable(dataset: "xr.Dataset") -> "xr.Dataset":
     """netCDF holds neither labels of mixed types nor nested attributes."""
     mixed = [name for name, values in dataset.variables.items() if values.dtype == object]
-    dataset = dataset.assign({name: dataset[name].variable.astype(str) for name in mixed})
+    as_text = np.vectorize(str, otypes=[object])
+    dataset = dataset.assign(
+        {name: (dataset[name].dims, as_text(dataset[name].values).astype(str)) for name in mixed}
+    )
     dataset.attrs = {
         key: value if type(value) in (str, int, float) else json.dumps(_plain(value))
         for key, value in dataset.attrs.items()

@@ -100,3 +100,42 @@ def test_errors_give_the_row_of_the_file(tmp_path):
     table = read(tmp_path, "Title\n\nid,yes\n1,YES\n\n2,no\n3,maybe\n", [], answers=["yes"])
     with pytest.raises(ValueError, match="'maybe' in 1 of its rows, first in row 7"):
         rb.prevalence(table, design=rb.designs.Direct())
+
+
+@pytest.mark.parametrize("answers", [[], ["yes"]])
+@pytest.mark.parametrize("header", [",yes", '"","yes"', "id,cheated"])
+def test_a_row_of_answers_is_never_taken_for_the_header(tmp_path, header, answers):
+    table = read(tmp_path, f"{header}\n0,no\n1,no\n2,yes\n3,no\n", [], answers=answers)
+    assert list(table.iloc[:, 1]) == ["no", "no", "yes", "no"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "p;w\n0,7;1,5\n0,6;2,25\n",
+        "Survey of a, b, c, and d\n\np;w\n0,7;1,5\n0,6;2,25\n",
+        "Survey,2024\n\nid,p,w\na,0.7,1.5\nb,0.6,2.25\n",
+        ",p,w\n0,0.7,1.5\n1,0.6,2.25\n",
+    ],
+)
+def test_the_table_is_found_without_the_names_of_its_columns(tmp_path, text):
+    found = read(tmp_path, text, [])[["p", "w"]].to_dict("list")
+    assert found == {"p": [0.7, 0.6], "w": [1.5, 2.25]}
+
+
+@pytest.mark.parametrize(
+    "ending", ["Total,7,22\nSource: us,,", "All,7,22", ",7,22", "Subtotal,7,22\nc,1,5"]
+)
+def test_a_total_is_never_counted_as_data(tmp_path, ending):
+    with pytest.raises(ValueError, match=r"Row 4 .* counted as data"):
+        read(tmp_path, f"g,yes,n\na,3,10\nb,4,12\n{ending}\n", ["yes", "n"])
+
+
+def test_a_stratum_that_happens_to_be_a_sum_is_kept(tmp_path):
+    assert len(read(tmp_path, "g,yes,n\na,3,10\nb,4,12\nc,7,22\n", ["yes", "n"])) == 3
+
+
+def test_a_list_in_another_column_does_not_set_the_decimal_mark(tmp_path):
+    with pytest.raises(ValueError, match="thousands or decimals"):
+        read(tmp_path, 'w,choices\n1.250,"1,2"\n2.500,3\n', ["w"])
+    assert list(read(tmp_path, 'w,choices\n1.25,"1,2"\n2.5,3\n', "w")["w"]) == [1.25, 2.5]

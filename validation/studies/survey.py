@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from rarebayes.closed_forms import checks, designs, priors, proportion_posterior, rate_posterior
@@ -12,6 +13,7 @@ from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.survey.cells import OptionalCells
 from rarebayes.models.survey.fit import SurveyFit
 from rarebayes.models.survey.poisson import PoissonFit
+from rarebayes.models.survey.rows import Strata
 from rarebayes.validation.studies.sampled import sampled
 from rarebayes.validation.studies.study import (
     NUTS_SETTINGS,
@@ -75,9 +77,12 @@ class PrevalenceStudy(Study):
         return self._with_population(truth)
 
     def fixed_truth(self, given: Mapping[str, Any]) -> Values:
+        labels = self._fit.survey.labels
+        strata = Strata(np.arange(len(labels)), labels, "stratum")
+
         def rule(name: str, value: Any) -> Array:
-            if isinstance(value, Mapping):
-                value = [value.get(label, np.nan) for label in self._fit.survey.labels]
+            if isinstance(value, Mapping | pd.Series):
+                value = strata.look_up(name, value)
             return (checks.non_negative if "rate" in name else checks.probability)(name, value)
 
         means = {name: self._fit.posterior(name).mean() for name in self._unknowns}

@@ -100,7 +100,7 @@ def _formulas(
 
 def _outcome(table: pd.DataFrame, name: str, family: str) -> tuple[Array, bool]:
     checks.one_of("family", family, ("auto", "binomial", "gaussian"))
-    has_two_values = columns.column(table, "outcome", name).replace("", np.nan).nunique() <= 2
+    has_two_values = _has_two_values(columns.column(table, "outcome", name))
     if family == "binomial" or (family == "auto" and has_two_values):
         try:
             return columns.answers(table, "outcome", name), True
@@ -114,6 +114,13 @@ def _outcome(table: pd.DataFrame, name: str, family: str) -> tuple[Array, bool]:
     remedy = f"Rescale it to below {_LARGEST_OUTCOME:.0e}"
     columns.refuse_rows(table[name], "outcome", np.abs(values) > _LARGEST_OUTCOME, remedy)
     return values, False
+
+
+def _has_two_values(values: pd.Series) -> bool:
+    distinct = pd.Series(values.dropna().unique())
+    if not pd.api.types.is_numeric_dtype(distinct):
+        distinct = distinct.astype(str).str.strip().str.casefold()
+    return distinct[distinct != ""].nunique() <= 2
 
 
 def _involves_trait(frame: Frame) -> Array:
