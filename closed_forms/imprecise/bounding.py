@@ -18,6 +18,8 @@ from rarebayes.closed_forms.numerics import blocks
 
 _KERNELS_AT_ONCE = 20_000
 _STRICT = 1e-12
+# Both quadratures can share an error of this relative size.
+_ROUNDING = 1e-11
 _MOST_KEPT = 4
 
 
@@ -164,7 +166,7 @@ class _Problem:
 
     def checked(self, end: End) -> End:
         """Add the quadrature's error: the change when it is redone adaptively and more strictly."""
-        error = end.error + 1e-14 * np.abs(np.where(np.isfinite(end.value), end.value, 0))
+        error = end.error + _ROUNDING * np.abs(np.where(np.isfinite(end.value), end.value, 0))
         (which,) = np.nonzero(np.isfinite(end.value) & end.is_reached)
         for block in blocks(len(which), self.summary.batch):
             rows: Any = which[block]

@@ -1,6 +1,6 @@
 """The three-parameter family, and what data make of any prior, as exact distributions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from rarebayes.closed_forms.imprecise.expectation import expect
 from rarebayes.closed_forms.imprecise.families import Family, find_family
 from rarebayes.closed_forms.imprecise.kernel import Kernel
 from rarebayes.closed_forms.imprecise.quantities import Quantity
+from rarebayes.closed_forms.imprecise.roughness import FINE
 from rarebayes.closed_forms.posterior import Posterior
 
 LARGEST = 1e100
@@ -28,7 +29,13 @@ def conjugate(xi2: Any, xi1: Any, xi0: Any, family: str = "poisson") -> "Conjuga
     for name, values in zip(("xi2", "xi1", "xi0"), given, strict=True):
         sized = (np.abs(values) <= LARGEST) & ((values == 0) | (np.abs(values) >= 1 / LARGEST))
         checks.require(name, values, sized, f"pass 0, or a size from {1 / LARGEST} to {LARGEST}")
-    xi = np.broadcast_arrays(*given)
+    try:
+        xi = np.broadcast_arrays(*given)
+    except ValueError:
+        shapes = checks.listing(values.shape for values in given)
+        raise ValueError(
+            f"xi2, xi1 and xi0 have shapes {shapes}. Pass shapes that match."
+        ) from None
     kernel = kernel_of(find_family(family), *(values.ravel() for values in xi))
     if not kernel.is_proper.all():
         first = ", ".join(f"{values.flat[kernel.is_proper.argmin()]:.15g}" for values in xi)
@@ -50,16 +57,23 @@ def of_values(function: Callable[..., Any], *values: Array) -> Array:
     try:
         result = function(*values)
     except (TypeError, ValueError):
-        result = np.vectorize(function, otypes=[float])(*values)
+        return np.vectorize(function, otypes=[float])(*values)
     result = checks.as_floats("the function's value", result)
-    # A single number may be a constant, but may also be a sum over all the values.
-    is_constant = not result.ndim and result == function(*(np.ravel(v)[:1] for v in values))
-    if result.shape != values[0].shape and not is_constant:
+    if result.shape not in ((), values[0].shape) or not _is_pointwise(function, values, result):
         raise ValueError(
-            f"The function gave shape {result.shape} for values of shape {values[0].shape}. "
-            "Pass a function that acts on each value by itself."
+            "The function mixes its values, as a sum or a mean does. Pass a function that acts on "
+            "each value by itself."
         )
     return np.broadcast_to(result, values[0].shape)
+
+
+def _is_pointwise(function: Callable[..., Any], values: Sequence[Array], result: Array) -> bool:
+    """Whether the first value alone gives the same, as it would not under a sum or a mean."""
+    if not result.size:
+        return True
+    alone = np.ravel(function(*(each[(slice(1),) * each.ndim] for each in values)))[0]
+    together = result.flat[0]
+    return bool(alone == together or not abs(alone - together) > 1e-9 * np.abs(result).max())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,7 +113,7 @@ class ConjugateDistribution(Posterior):
     def expect(self, function: Callable[[Array], Any]) -> Any:
         """Return the expectation of a function of the parameter."""
         at = self._quantity.at
-        return expect(self.kernel, lambda _, t: of_values(function, at(t)))[self.rows]
+        return expect(self.kernel, lambda _, t: of_values(function, at(t)), scan=FINE)[self.rows]
 
     def centered_cgf(self, s: Any) -> Any:
         tilts = self._broadcast(checks.finite("s", s))
@@ -139,9 +153,8 @@ class ConjugateDistribution(Posterior):
         return self._tail(self._points(x), 1)[()]
 
     def _ppf(self, q: Array) -> Array:
-        level = q if self._quantity.direction > 0 else 1 - q
-        t = moments.quantile(self.kernel, self._owners(q), level.ravel())
-        return self._quantity.at(t).reshape(q.shape)
+        found = moments.quantile(self.kernel, self._quantity, self._owners(q), q.ravel())
+        return found.reshape(q.shape)
 
 
 def kl_divergence(first: ConjugateDistribution, second: ConjugateDistribution) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 from rarebayes.closed_forms.checks import AccuracyError, Array
 from rarebayes.closed_forms.imprecise import trapezoid
 from rarebayes.closed_forms.imprecise.kernel import Kernel
+from rarebayes.closed_forms.imprecise.roughness import SMOOTH, Marks, Scan
 from rarebayes.closed_forms.numerics import distinct_rows
 from rarebayes.closed_forms.quadrature.adaptive import Integrals
 from rarebayes.closed_forms.quadrature.tabulated import Table
@@ -26,31 +27,35 @@ def expect(
     *,
     centred: bool = False,
     typical: Any = 0.0,
-    is_costly: bool = False,
+    scan: Scan = SMOOTH,
+    stand_in: RowFunction | None = None,
 ) -> Array:
     """Return the expectation of a function of t, or if `centred` of t less the mode.
 
     Errors are relative to the function's size, or to `typical`. A fixed rule is tried first,
-    unless the function `is_costly`.
+    unless a `scan` of a function of t finds it rough. A function too costly for either has a
+    `stand_in`, which is rough wherever it is.
     """
     tolerance, typical = max(tolerance, kernel.tolerance), np.broadcast_to(typical, len(kernel))
 
     def values(rows: Array, u: Array) -> Array:
         return function(rows, u if centred else kernel.mode[rows, None] + u)
 
-    result = np.full(len(kernel), np.nan)
-    if not is_costly:
+    result, marks = np.full(len(kernel), np.nan), scan.marks(kernel, stand_in or function)
+    if not stand_in and not marks.any.all():
         result = trapezoid.average(kernel, values, min(tolerance, 1e-9), typical)
-    (rest,) = np.nonzero(np.isnan(result))
+    (rest,) = np.nonzero(np.isnan(result) | marks.any)
     if len(rest):
         part = kernel.take(rest)
         result[rest] = _adaptively(
-            part, lambda rows, u: values(rest[rows], u), tolerance, typical[rest]
+            part, lambda rows, u: values(rest[rows], u), tolerance, typical[rest], marks.take(rest)
         )
     return result
 
 
-def _adaptively(kernel: Kernel, function: RowFunction, tolerance: float, typical: Array) -> Array:
+def _adaptively(
+    kernel: Kernel, function: RowFunction, tolerance: float, typical: Array, marks: Marks
+) -> Array:
     def weighted(rows: Array, z: Array) -> tuple[Array, Array]:
         log_density = kernel.log_standard(rows, z)
         matters = log_density > NO_MASS
@@ -64,7 +69,8 @@ def _adaptively(kernel: Kernel, function: RowFunction, tolerance: float, typical
         # Positive, and as rough as the function itself, so that panels are refined for both.
         log_density, values = weighted(rows, z)
         seen.append((_panel_keys(rows, z), log_density, values))
-        return log_density + np.log(np.hypot(values, sizes[rows, None]) + values / 2)
+        rises = marks.staircase(rows, kernel.scale[rows, None] * z)
+        return log_density + np.log(np.hypot(values, sizes[rows, None]) + values / 2) + rises
 
     seen: list[tuple[Array, Array, Array]] = []
     log_density, values = weighted(np.arange(len(kernel)), np.tile(_PROBES, (len(kernel), 1)))
@@ -73,7 +79,8 @@ def _adaptively(kernel: Kernel, function: RowFunction, tolerance: float, typical
     integrals = kernel.integrate(envelope, tolerance, widen=1.5)
     keys, log_density, values = map(np.concatenate, zip(*seen, strict=True))
     kept = _positions(_panel_keys(integrals.owner, integrals.panels.points), keys)
-    return _average(integrals, log_density[kept], values[kept], sizes)
+    at_pole = integrals.panels.half_width * np.maximum(kernel.scale, 1)[integrals.owner] < 1e-9
+    return _average(integrals, log_density[kept], values[kept], sizes, at_pole)
 
 
 def _panel_keys(rows: Array, z: Array) -> Array:
@@ -85,10 +92,14 @@ def _positions(wanted: Array, keys: Array) -> Array:
     return first[rank[len(keys) :]]
 
 
-def _average(integrals: Integrals, log_density: Array, values: Array, sizes: Array) -> Array:
+def _average(
+    integrals: Integrals, log_density: Array, values: Array, sizes: Array, at_pole: Array
+) -> Array:
     table = Table(integrals.with_values(log_density))
     far_part = table.expect(np.abs(values) * (log_density < _FAR_TAIL))
-    if np.any(far_part > 1e-12 * (table.expect(np.abs(values)) + sizes)):
+    pole_part = table.expect(np.abs(values) * at_pole[:, None])
+    size = table.expect(np.abs(values)) + sizes
+    if np.any((far_part > 1e-12 * size) | (pole_part > 1e-3 * size)):
         raise _no_expectation()
     return table.expect(values)
 

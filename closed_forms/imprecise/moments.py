@@ -11,10 +11,11 @@ from rarebayes.closed_forms.imprecise import quantities, trapezoid
 from rarebayes.closed_forms.imprecise.expectation import NO_MASS, expect
 from rarebayes.closed_forms.imprecise.kernel import Kernel
 from rarebayes.closed_forms.imprecise.quantities import Quantity
-from rarebayes.closed_forms.numerics import exp_remainder
+from rarebayes.closed_forms.numerics import exp_remainder, safe_log, solve_increasing
 from rarebayes.closed_forms.quadrature.adaptive import Peaks, integrate
 
 _POINT_MASS = 1e-9
+_FAR = 1e-4
 
 
 def _in_turn(kernel: Kernel, *methods: Callable[[Kernel], Array]) -> Array:
@@ -158,7 +159,7 @@ def tail(kernel: Kernel, rows: Array, t: Array, side: int) -> Array:
         z = np.clip((t - kernel.mode[rows]) / kernel.scale[rows], -1e100, 1e100)
     below = kernel.table.cdf(rows, z)
     result = below if side < 0 else 1 - below
-    (far,) = np.nonzero((result < 1e-4) & (side * z > 0) & kernel.has_one_peak[rows])
+    (far,) = np.nonzero((result < _FAR) & (side * z > 0) & kernel.has_one_peak[rows])
     log_height = kernel.log_standard(rows[far], z[far, None])[:, 0]
     result[far] = 0
     far = far[log_height > NO_MASS]
@@ -175,6 +176,29 @@ def tail(kernel: Kernel, rows: Array, t: Array, side: int) -> Array:
     return result
 
 
-def quantile(kernel: Kernel, rows: Array, q: Array) -> Array:
-    """Return the quantiles of t."""
-    return kernel.mode[rows] + kernel.scale[rows] * kernel.table.ppf(rows, q)
+def quantile(kernel: Kernel, quantity: Quantity, rows: Array, q: Array) -> Array:
+    """Return the quantity's quantiles, those far in a tail included."""
+    z = kernel.table.ppf(rows, q if quantity.direction > 0 else 1 - q)
+    for side, chance in ((-quantity.direction, q), (quantity.direction, 1 - q)):
+        (far,) = np.nonzero((chance > 0) & (chance < _FAR / 2))
+        if len(far):
+            z[far] = _far_quantile(kernel, rows[far], chance[far], side)
+    return quantity.at(kernel.mode[rows] + kernel.scale[rows] * z)
+
+
+def _far_quantile(kernel: Kernel, rows: Array, chance: Array, side: int) -> Array:
+    """Return the z beyond which a small chance lies. The table knows chances only absolutely."""
+
+    def residual(which: Array, stretched: Array) -> tuple[Array, Array]:
+        owner, z = rows[which], side * np.sinh(stretched)[:, None]
+        log_tail = safe_log(tail(kernel, owner, kernel.points(owner, z)[:, 0], side))
+        log_density = kernel.log_standard(owner, z)[:, 0] - kernel.table.integrals.log_total[owner]
+        with np.errstate(invalid="ignore", over="ignore"):
+            slope = np.exp(log_density - log_tail) * np.cosh(stretched)
+        return np.log(chance[which]) - log_tail, slope
+
+    inner, start = (
+        np.arcsinh(side * kernel.table.ppf(rows, level if side < 0 else 1 - level))
+        for level in (0 * chance + _FAR, np.maximum(chance, 1e-9))
+    )
+    return side * np.sinh(solve_increasing(residual, inner, start + 20, start, 1e-10))

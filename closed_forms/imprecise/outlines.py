@@ -30,7 +30,8 @@ def _coefficients(values: Any) -> tuple[Any, ...] | None:
 
 
 def _require_single(layout: Layout, name: str, value: Any) -> None:
-    if isinstance(value, list | Mapping) and not Layout(layout.prior_class, ()).is_vector(name):
+    is_many = isinstance(value, list | Mapping) or getattr(value, "ndim", 0) > 0
+    if is_many and not Layout(layout.prior_class, ()).is_vector(name):
         raise ValueError(
             f"{name} cannot have a value for each coefficient. Pass one number, or a range as a "
             "tuple (least, greatest), not a list."
@@ -146,6 +147,8 @@ class Points:
     @classmethod
     def read(cls, layout: Layout, points: Any, columns: Mapping[str, Any]) -> "Points":
         layout.require_names(columns, complete=False)
+        if isinstance(points, Mapping):
+            return cls.read(layout, None, {**points, **columns})
         if hasattr(points, "to_dict"):
             points = points.to_dict("records")
         if points is None:

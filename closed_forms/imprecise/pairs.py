@@ -11,6 +11,7 @@ from rarebayes.closed_forms.imprecise.conjugate import of_values
 from rarebayes.closed_forms.imprecise.expectation import expect
 from rarebayes.closed_forms.imprecise.kernel import TOLERANCE, Kernel
 from rarebayes.closed_forms.imprecise.quantities import Quantity
+from rarebayes.closed_forms.imprecise.roughness import Scan
 from rarebayes.closed_forms.imprecise.summaries import (
     PROBABILITY,
     Function,
@@ -19,6 +20,7 @@ from rarebayes.closed_forms.imprecise.summaries import (
 
 _NESTED_TOLERANCE = 1e-6
 _LARGEST_LOG = 700.0
+_INNER_SCAN = Scan(32, shared=False)
 
 
 @dataclass(frozen=True)
@@ -119,8 +121,7 @@ class Contrast:
         rows = np.arange(len(first))
 
         def value(kernel: Kernel, level: float) -> Array:
-            level = level if self.quantity.direction > 0 else 1 - level
-            found = self.quantity.at(moments.quantile(kernel, rows, level + 0 * rows))
+            found = moments.quantile(kernel, self.quantity, rows, level + 0 * rows)
             with np.errstate(divide="ignore"):
                 found = np.log(found) if self.is_ratio else found
             return np.clip(found, *np.multiply([-1, 1], _LARGEST_LOG if self.is_ratio else 1e300))
@@ -146,9 +147,12 @@ class Contrast:
         if np.any(found.status < -1):
             raise AccuracyError("A quantile of the two groups was not found. Narrow the sets.")
         # A bracket fails only where rounding or underflow has closed it.
-        return level(
+        best = level(
             np.where(found.success, found.x, ends[(found.f_bracket[1] < 0) * 1, rows]), rows
         )
+        # A quantile at the end of the floats lies beyond it.
+        best = np.where(np.abs(best) < 1e-299, 0.0, best)
+        return np.where(np.abs(best) > 1e299, np.copysign(np.inf, best), best)
 
 
 def expectation(quantity: Quantity, function: Function, typical: float = 0.0) -> Summary:
@@ -169,10 +173,20 @@ def expectation(quantity: Quantity, function: Function, typical: float = 0.0) ->
             def values(inner: Array, own: Array) -> Array:
                 return of_values(function, quantity.at(own), other[inner])
 
-            return expect(first.take(owner), values, tolerance, typical=sizes[owner]).reshape(
-                t.shape
-            )
+            inner = first.take(owner)
+            found = expect(inner, values, tolerance, typical=sizes[owner], scan=_INNER_SCAN)
+            return found.reshape(t.shape)
 
-        return expect(second, given_second, 10 * tolerance, typical=sizes, is_costly=True)
+        def at_first_mode(rows: Array, t: Array) -> Array:
+            return of_values(function, quantity.at(first.mode[rows, None]), quantity.at(t))
+
+        return expect(
+            second,
+            given_second,
+            10 * tolerance,
+            typical=sizes,
+            stand_in=at_first_mode,
+            scan=_INNER_SCAN,
+        )
 
     return Summary(compute, (0, 0), density=0.1, batch=16, rtol=1e-5)

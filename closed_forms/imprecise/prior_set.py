@@ -84,13 +84,17 @@ class PriorSet:
 
         The weight is the number of observations, or the exposure, that a prior is worth. The
         class is `priors.Gamma` for Poisson counts, `priors.Beta` for binomial ones, and
-        `priors.Conjugate` for any family.
+        `priors.Conjugate` for any family but the two normal ones.
         """
         return cls(Layout(prior_class), Limits.eliciting(prior_class, mean, weight))
 
     @property
     def prior_class(self) -> type[priors.Prior]:
         return self.layout.prior_class
+
+    @property
+    def is_elicited(self) -> bool:
+        return isinstance(self.outline, Limits) and bool(self.outline.spelling)
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from rarebayes.closed_forms.imprecise.expectation import expect
 from rarebayes.closed_forms.imprecise.families import Family
 from rarebayes.closed_forms.imprecise.kernel import Kernel
 from rarebayes.closed_forms.imprecise.quantities import Quantity
+from rarebayes.closed_forms.imprecise.roughness import FINE
 
 PROBABILITY = (0.0, 1.0)
 ADAPTIVE_BATCH = 2000
@@ -39,10 +40,9 @@ def of_stat(quantity: Quantity, stat: str | float) -> Summary:
 
 
 def quantiles(quantity: Quantity, q: Array) -> Summary:
-    level = q if quantity.direction > 0 else 1 - q
 
     def compute(which: Array, kernel: Kernel) -> Array:
-        return quantity.at(moments.quantile(kernel, np.arange(len(kernel)), level[which]))
+        return moments.quantile(kernel, quantity, np.arange(len(kernel)), q[which])
 
     return Summary(compute, (quantity.direction,), quantity.limits, len(q), batch=ADAPTIVE_BATCH)
 
@@ -86,7 +86,9 @@ def expectation(quantity: Quantity, function: Function, typical: float = 0.0) ->
     """Errors are relative to the function's size, or to `typical` if that is greater."""
 
     def compute(_: Array, kernel: Kernel) -> Array:
-        return expect(kernel, lambda _, t: of_values(function, quantity.at(t)), typical=typical)
+        return expect(
+            kernel, lambda _, t: of_values(function, quantity.at(t)), typical=typical, scan=FINE
+        )
 
     return Summary(compute, batch=ADAPTIVE_BATCH // 4, is_finite=_is_bounded(quantity, function))
 
@@ -110,8 +112,10 @@ def spread_of(quantity: Quantity, function: Function, stat: str | float) -> Summ
         def values(t: Array) -> Array:
             return of_values(function, quantity.at(t))
 
-        centre = expect(kernel, lambda _, t: values(t))
-        variance = expect(kernel, lambda rows, t: (values(t) - centre[rows, None]) ** 2, 1e-8)
+        centre = expect(kernel, lambda _, t: values(t), scan=FINE)
+        variance = expect(
+            kernel, lambda rows, t: (values(t) - centre[rows, None]) ** 2, 1e-8, scan=FINE
+        )
         return variance**0.5 if stat == "sd" else variance
 
     return Summary(compute, limits=(0, np.inf), batch=ADAPTIVE_BATCH // 4)

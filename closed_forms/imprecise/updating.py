@@ -51,7 +51,29 @@ class Evidence:
         return bool(np.all(self.ranges == np.array([[0], [1], [0]])))
 
 
-def require_suitable(prior_class: type[priors.Prior], family: Family) -> None:
+_INSTEAD_OF_ELICITED = {
+    families.POISSON.name: (priors.Gamma, "Leave prior_class out"),
+    families.BINOMIAL.name: (priors.Beta, "Add prior_class=priors.Beta"),
+    families.NORMAL_KNOWN_VARIANCE.name: (None, "Use a box of Normal(mean, sigma/sqrt(weight))"),
+    families.NORMAL_KNOWN_MEAN.name: (None, "Use a set of priors.Gamma on the precision"),
+}
+
+
+def _require_elicited_meaning(prior_set: PriorSet, family: Family) -> None:
+    """In other families the same parameters are not a total and a number of observations."""
+    usual = priors.Conjugate, "Pass prior_class=priors.Conjugate"
+    own, remedy = _INSTEAD_OF_ELICITED.get(family.name, usual)
+    if own is None or prior_set.prior_class not in (own, priors.Conjugate):
+        raise ValueError(
+            f"prior_set={prior_set!r} would not have that mean and weight in the {family} "
+            f"family. {remedy}."
+        )
+
+
+def require_suitable(prior_set: PriorSet, family: Family) -> None:
+    if prior_set.is_elicited:
+        _require_elicited_meaning(prior_set, family)
+    prior_class = prior_set.prior_class
     suitable = [priors.Normal, priors.Conjugate, *([family.classical] if family.classical else [])]
     suitable += [priors.KClass] if family is families.POISSON else []
     if prior_class not in suitable:

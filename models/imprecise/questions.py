@@ -32,7 +32,7 @@ def read_values(name: str, values: Array) -> Array:
 
 
 def posteriors_of(prior_set: PriorSet, data: Observations, steps: Any = None) -> Posteriors:
-    require_suitable(prior_set.prior_class, data.sampling.family)
+    require_suitable(prior_set, data.sampling.family)
     if prior_set.layout.coefficients is not None or prior_set.outline.awaits_coefficients:
         raise ValueError(
             f"prior_set={prior_set!r:.200} has a value for each of several coefficients, but there "
@@ -88,6 +88,8 @@ class Questions:
         stat = read_stat(stat)
         if callable(name):
             return self._of_function(name, stat, self.named(of))
+        if of != "theta":
+            raise ValueError(f"of={of!r} applies only when name is a function. Leave it out.")
         if name == NEXT:
             return next_count.summary_bounds(self, stat)
         name = self.named(name)
@@ -110,6 +112,8 @@ class Questions:
 
     def quantile(self, name: str | None, q: float) -> CountBounds:
         """Return the range of a posterior quantile over the set."""
+        q = checks.scalar("q", checks.as_floats("q", q))
+        checks.require("q", q, 0 < q < 1, "pass a probability between 0 and 1")
         return self.bounds(name, q)
 
     def probability(

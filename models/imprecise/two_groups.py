@@ -145,6 +145,7 @@ HOW_TO_READ = (
 
 
 def summary_table(result: Any, names: Sequence[str], prob: float) -> pd.DataFrame:
+    names = [names] if isinstance(names, str) else list(names)
     rows = [(*result.bounds(name), *result.interval(name, prob)) for name in names]
     columns = ["mean_lower", "mean_upper", "interval_lower", "interval_upper"]
     return pd.DataFrame(np.array(rows), pd.Index(names, name="parameter"), columns)
