@@ -77,8 +77,25 @@ def count(name: str, value: Any) -> Array:
 def successes(name: str, value: Any, n: Any) -> tuple[Array, Array]:
     """Return a count and the number of trials `n` that bounds it."""
     values, trials = count(name, value), count("n", n)
+    broadcast(**{name: values}, n=trials)
     require(name, values, values <= trials, "it exceeds n, the number of people who answered")
     return values, trials
+
+
+def seed(value: Any) -> Seed:
+    if value is None or isinstance(value, np.random.Generator):
+        return value
+    instance("random_seed", value, (int, np.integer), "a whole number or a NumPy generator")
+    require("random_seed", float(value), value >= 0, "pass a number of 0 or more")
+    return value
+
+
+def broadcast(**arrays: Any) -> tuple[Array, ...]:
+    try:
+        return np.broadcast_arrays(*arrays.values())
+    except ValueError:
+        shapes = ", ".join(f"{name} {np.shape(a)}" for name, a in arrays.items() if np.ndim(a))
+        raise ValueError(f"The shapes do not match: {shapes}. Give them one length.") from None
 
 
 def scalar(name: str, values: Array) -> float:

@@ -32,6 +32,7 @@ def rate_posterior(total: Any, exposure: Any, *, prior: priors.Prior) -> "RatePo
     checks.instance("prior", prior, (priors.Gamma, priors.KClass), "priors.Gamma or priors.KClass")
     require_same_labels(total=total, exposure=exposure)
     total, exposure = checks.count("total", total), checks.non_negative("exposure", exposure)
+    checks.broadcast(total=total, exposure=exposure, **prior.parameters)
     checks.require("exposure", exposure, (exposure > 0) | (total == 0), "events need exposure")
     values = {"delta3": 0.0, "delta4": 0.0} | prior.parameters
     no_posterior = "under this improper prior there is no posterior. Pass a prior with {} above 0"

@@ -30,7 +30,8 @@ class NativeRV(SymbolicRandomVariable):
         params = tuple(map(as_float, params))
         rng, size = normalize_rng_param(rng), normalize_size_param(size)
         known = None if rv_size_is_none(size) else infer_static_shape(size)[1]
-        return _op(cls, size.type, known, *(param.type for param in params))(rng, size, *params)
+        key: tuple[Any, ...] = cls, size.type, known, *(param.type for param in params)
+        return _op(*key)(rng, size, *params)
 
 
 @lru_cache(maxsize=256)

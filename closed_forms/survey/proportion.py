@@ -34,7 +34,10 @@ def proportion_posterior(
     checks.instance("prior", prior, PROPORTION_PRIORS, "priors.Beta, Gamma or KClass")
     require_same_labels(yes=yes, n=n)
     yes, n = checks.successes("yes", yes, n)
-    inputs = np.broadcast_arrays(yes, n, *design.yes_rates(), *prior.parameters.values())
+    if_not, if_trait = design.yes_rates()
+    inputs = checks.broadcast(
+        yes=yes, n=n, yes_if_not=if_not, yes_if_trait=if_trait, **prior.parameters
+    )
     shape, size = inputs[0].shape, inputs[0].size
     if not size:
         raise ValueError(f"yes has shape {shape}, with no counts in it. Pass at least one count.")

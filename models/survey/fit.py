@@ -30,6 +30,9 @@ class SurveyFit(Printable):
     random_seed: Seed
     _populations: dict[str, Posterior] = field(default_factory=dict, init=False)
 
+    def __post_init__(self) -> None:
+        checks.seed(self.random_seed)
+
     @property
     def variables(self) -> tuple[str, ...]:
         """The names that `posterior` accepts; the first is the default."""

@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import rarebayes as rb
-from rarebayes.cli.commands.prevalence import _number_or_column as number_or_column
-from rarebayes.cli.parsing import named_columns
+from rarebayes.cli.parsing import named_columns, number_or_column
 from rarebayes.models.formula_syntax import read
 
 

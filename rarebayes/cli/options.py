@@ -43,14 +43,14 @@ class Outputs:
         draws: Path | None = None,
     ) -> None:
         self._data = [
-            _checked(option, path, suffixes, source)
+            output_path(option, path, suffixes, source)
             for option, path, suffixes in (
                 ("--output", output, (".csv", ".json")),
                 ("--draws", draws, (".nc",)),
             )
             if path
         ]
-        self._report = report and _checked("--report", report, (".html", ".htm"), source)
+        self._report = report and output_path("--report", report, (".html", ".htm"), source)
 
     def deliver(self, result: "Printable", checks: Sequence["Printable"] = ()) -> None:
         """Print a result and the checks of it, and write the files."""
@@ -65,7 +65,7 @@ class Outputs:
             report(result, self._report, checks=checks)
 
 
-def _checked(option: str, path: Path, suffixes: tuple[str, ...], source: Path | None) -> Path:
+def output_path(option: str, path: Path, suffixes: tuple[str, ...], source: Path | None) -> Path:
     path = destination(option, path, suffixes)
     if source and source.exists() and path.exists() and path.samefile(source):
         raise ValueError(f"{option}={str(path)!r} is the data file. Choose another name.")

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from types import ModuleType
@@ -28,6 +29,12 @@ def parse_record(option: str, text: str | None, module: ModuleType) -> Any:
         return None
     value = parse_value(option, text, module)
     return _build(value, {}, option, module) if isinstance(value, str) else value
+
+
+def number_or_column(option: str, text: str | None) -> Any:
+    """Read a number or a mapping by stratum; any other text names a column."""
+    is_value = text and (text[0] == "{" or re.fullmatch(r"[\d.][\d./e-]*", text))
+    return parse_value(option, text) if text and is_value else text
 
 
 def parse_codes(text: str | None) -> dict[str, str] | None:

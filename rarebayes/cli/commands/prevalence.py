@@ -1,13 +1,18 @@
 """`rarebayes prevalence`: a randomized-response survey from a file."""
 
-import re
 from typing import Annotated, Any, Literal
 
 import typer
 
 import rarebayes as rb
 from rarebayes.cli import options
-from rarebayes.cli.parsing import named_columns, parse_codes, parse_record, parse_value
+from rarebayes.cli.parsing import (
+    named_columns,
+    number_or_column,
+    parse_codes,
+    parse_record,
+    parse_value,
+)
 
 Column = str | None
 
@@ -56,7 +61,7 @@ def command(
     outputs = options.Outputs(file, output, report, draws)
     shared = {
         "design": parse_record("--design", design, rb.designs),
-        "n": _number_or_column("--n", n),
+        "n": number_or_column("--n", n),
         "sensitive": sensitive,
         "sizes": parse_value("--sizes", sizes) if sizes and sizes[0] == "{" else sizes,
         "sensitivity_prior": parse_record("--sensitivity-prior", sensitivity_prior, rb.priors),
@@ -68,7 +73,7 @@ def command(
             "spread": spread,
             "weights": weights,
             "clusters": clusters,
-            "fpc": _number_or_column("--fpc", fpc),
+            "fpc": number_or_column("--fpc", fpc),
             "noncompliance": noncompliance and parse_value("--noncompliance", noncompliance),
             "noncompliant_yes": noncompliant_yes
             and parse_value("--noncompliant-yes", noncompliant_yes),
@@ -76,7 +81,7 @@ def command(
         },
         "poisson": {
             "rate_prior": parse_record("--rate-prior", rate_prior, rb.priors),
-            "replicates": _number_or_column("--replicates", replicates),
+            "replicates": number_or_column("--replicates", replicates),
         },
     }
     chosen = _for_model(model, by_model)
@@ -96,11 +101,6 @@ def command(
     outputs.deliver(fit, comparisons)
     if not all(comparison.passed for comparison in comparisons):
         raise typer.Exit(1)
-
-
-def _number_or_column(option: str, text: str | None) -> Any:
-    is_value = text and (text[0] == "{" or re.fullmatch(r"[\d.][\d./e-]*", text))
-    return parse_value(option, text) if text and is_value else text
 
 
 def _for_model(model: str, by_model: dict[str, dict[str, Any]]) -> dict[str, Any]:

@@ -8,8 +8,13 @@ import typer
 
 import rarebayes as rb
 from rarebayes.cli import options
-from rarebayes.cli.commands.prevalence import _number_or_column as number_or_column
-from rarebayes.cli.parsing import named_columns, parse_codes, parse_record, parse_value
+from rarebayes.cli.parsing import (
+    named_columns,
+    number_or_column,
+    parse_codes,
+    parse_record,
+    parse_value,
+)
 
 Text = str | None
 
@@ -66,7 +71,7 @@ def command(
     _require_together(predict, predictions, population, sizes, noncompliance and (ml or draws))
     if predictions:
         for source in (file, predict):
-            options._checked("--predictions", predictions, (".csv", ".json"), source)
+            options.output_path("--predictions", predictions, (".csv", ".json"), source)
     main = read(formula, "--formula")
     second = () if sensitivity is None else read(sensitivity, "--sensitivity", 1).predictors
     chosen: dict[str, Any] = {

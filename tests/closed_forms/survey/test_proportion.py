@@ -118,7 +118,13 @@ def test_hostile_numbers_match_mpmath(n, share, rates, alpha, beta):
 
 @pytest.mark.parametrize(
     ("yes", "n", "named"),
-    [(11, 10, "yes=11"), (np.nan, 10, "yes=nan"), (1, np.inf, "n=inf"), ([1, 2.5], 9, r"yes\[1\]")],
+    [
+        ([1, 2], [3, 4, 5], r"yes \(2,\), n \(3,\)"),
+        (11, 10, "yes=11"),
+        (np.nan, 10, "yes=nan"),
+        (1, np.inf, "n=inf"),
+        ([1, 2.5], 9, r"yes\[1\]"),
+    ],
 )
 def test_bad_counts_are_named(yes, n, named):
     with pytest.raises(ValueError, match=named):

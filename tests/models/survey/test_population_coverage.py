@@ -58,4 +58,4 @@ def test_coverage_in_every_setting(name):
     least = stats.binom.ppf(0.001 / len(SETTINGS), SURVEYS, 0.9)
     assert {setting: hits for setting, hits in covered.items() if hits < least} == {}
     assert np.mean(list(covered.values())) > 0.93 * SURVEYS
-    print(name, min(covered.values()), np.mean(list(covered.values())))
+    print(f"{name}: least {min(covered.values())}%, mean {np.mean(list(covered.values())):.1f}%")

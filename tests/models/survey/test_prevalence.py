@@ -184,6 +184,7 @@ def test_codes_are_declared_and_never_guessed():
         ({"design": OPTIONAL}, "sensitive=None"),
         ({"design": "warner"}, "design='warner'"),
         ({"prior": 0.5}, "prior=0.5"),
+        ({"random_seed": -1}, "random_seed=-1"),
     ],
 )
 def test_bad_arguments_are_named(options, message):
