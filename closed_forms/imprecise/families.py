@@ -216,5 +216,10 @@ FAMILIES = {family.name: family for family in tuple(globals().values()) if type(
 def find_family(family: str | Family) -> Family:
     if isinstance(family, Family):
         return family
+    if str(family) == "negative_binomial":
+        raise ValueError(
+            f"family={family!r} has two parameters. Use rb.imprecise_glm with the formula "
+            "'count ~ 1', or in a command add --formula 'count ~ 1'."
+        )
     checks.one_of("family", family, FAMILIES)
     return FAMILIES[family]

@@ -23,6 +23,7 @@ K_LIMIT = 0.7
 
 _WEIGHTS_AT_ONCE = 100_000
 _LEAST_IN_TAIL = 5
+_ORDINARY_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -182,11 +183,21 @@ class Draws(Cloud):
         elif statistic.kind == "quantile":
             if statistic.tail * ess < _LEAST_IN_TAIL:
                 failure = "too few draws lie beyond this quantile; ask for a less extreme one"
-        elif not _tail_shape(np.abs(terms)) <= K_LIMIT:
+        elif self._is_heavy(target, point, weights, np.abs(terms)):
             failure = "its tail is too heavy for draws to average; ask for stat='median'"
         # Heavy weights can sit just where this summary is decided, which `ess` does not show.
         is_loose = bool(standard_error**2 * self.least_ess / 4 > terms @ (terms / weights))
         return Estimate(point, value, error, self.method, failure, ess, k, standard_error, is_loose)
+
+    def _is_heavy(self, target: Target, point: Array, weights: Array, sizes: Array) -> bool:
+        if not _tail_shape(sizes) <= K_LIMIT:
+            return True
+        if sizes.max() <= _ORDINARY_SHARE * sizes.sum():
+            return False
+        # A few draws that make up a mean put all the rest far from it, which hides their tail.
+        values = self.weighting.values(target.quantity, point[None])[0]
+        gaps = np.abs(values - np.median(values)) ** (1 + (target.statistic.kind == "var"))
+        return not _tail_shape(weights * gaps) <= K_LIMIT
 
     def slope_error(self, target: Target, point: Array) -> Array:
         weights = self.weights(point[None])[0]

@@ -15,7 +15,11 @@ from rarebayes.closed_forms.checks import AccuracyError, Array
 from rarebayes.closed_forms.reweighting.clouds import GROUPS, K_LIMIT, Draws, Estimate, Surface
 from rarebayes.closed_forms.reweighting.extremes import Ascent, Source
 from rarebayes.closed_forms.reweighting.laplace import Laplace, tilt_of
-from rarebayes.closed_forms.reweighting.normal_priors import Normals, NormalWeighting
+from rarebayes.closed_forms.reweighting.normal_priors import (
+    LARGEST_EXPONENT,
+    Normals,
+    NormalWeighting,
+)
 from rarebayes.closed_forms.reweighting.statistics import Target
 
 _NUMBERS_KEPT = 30_000_000
@@ -143,12 +147,28 @@ class Sampled(Source):
         for spare, skipped in [(1, 0), (4, 0), (1, 1)][: 1 + len(self._samplers)]:
             if found.failure or (found.is_loose and cloud is self.shared and self._is_cheap):
                 cloud = self.sample(point, tilt_of(target), spare, skipped)
+                self._require_in_range(cloud, target, point)
                 found = cloud.estimate(target, point)
         if found.failure:
             raise AccuracyError(
                 f"With {found.method}, no bound can be vouched for: {found.failure}."
             )
         return cloud, found
+
+    def _require_in_range(self, cloud: Draws, target: Target, point: Array) -> None:
+        """Refuse a moment of exp(x) that is decided where exp is capped, however small it is."""
+        contrast, tilt = target.quantity, tilt_of(target)
+        room = LARGEST_EXPONENT - contrast.offset
+        if tilt.any() and (cloud.weighting.nodes @ contrast.vector).max() > room:
+            mode = self._laplace.mode(point, tilt)
+            if (
+                contrast.vector @ mode.point + 4 * np.linalg.norm(contrast.vector @ mode.root)
+                > room
+            ):
+                raise AccuracyError(
+                    "Under a prior of the set, this moment rests on values too large to compute. "
+                    "Ask for a median or an interval, or for the linear predictor."
+                )
 
 
 def _first_to_pass(samplers: Sequence[Sampler], request: Request) -> Draws:

@@ -31,7 +31,12 @@ class Hyperparameters:
                 "over={} varies nothing. Pass a mapping such as {'slope_sd': (0.5, 2)}."
             )
         current = {name: _data_value(model, name) for name in over}
-        ranges = {name: reading.read_ranges(f"over[{name!r}]", over[name]) for name in over}
+        ranges = {
+            name: (reading.read_ranges if value.ndim else reading.read_range)(
+                f"over[{name!r}]", over[name]
+            )
+            for name, value in current.items()
+        }
         pairs = [
             pair
             for name, value in current.items()

@@ -17,14 +17,15 @@ def fit_counts(
     table: pd.DataFrame,
     count: str,
     count_upper: str | None,
-    exposure: str | None,
+    exposure: Any,
     group: str | None,
     prior_set: PriorSet,
+    exposure_option: str,
     **settings: Any,
 ) -> tuple[Any, list[Any]]:
     """Return the result to deliver, and the fit of each group."""
     read = columns.counts if find_family(settings["family"]).is_discrete else columns.numbers
-    y = _complete(table, "--count", count, read(table, "--count", count))
+    y = least = _complete(table, "--count", count, read(table, "--count", count))
     if count_upper:
         # An empty greatest value could mean either an exact count or no limit.
         upper = _complete(
@@ -34,12 +35,8 @@ def fit_counts(
             table[count_upper], "--count-upper", upper < y, f"It is below {count!r}"
         )
         y = np.column_stack([y, upper])
-    sizes = np.ones(len(y))
-    if exposure:
-        sizes = _complete(
-            table, "--exposure", exposure, columns.numbers(table, "--exposure", exposure)
-        )
-        columns.refuse_rows(table[exposure], "--exposure", sizes < 0, "Put 0 or more there")
+    sizes = _exposures(table, exposure_option, exposure)
+    _require_room(table[count], least, sizes, settings["family"])
     if not group:
         fit = imprecise_posterior(y, prior_set, exposure=sizes, **settings)
         return fit, [fit]
@@ -54,6 +51,23 @@ def fit_counts(
         for rows, label in zip((member == 0, member == 1), labels.tolist(), strict=True)
     ]
     return fits[0].versus(fits[1]), fits
+
+
+def _exposures(table: pd.DataFrame, option: str, given: Any) -> Array:
+    if not isinstance(given, str):
+        size = checks.scalar(option, checks.positive(option, 1 if given is None else given))
+        return np.full(len(table), size)
+    sizes = columns.numbers(table, option, given)
+    columns.refuse_rows(table[given], option, ~(sizes >= 0), "Put 0 or more there")
+    return sizes
+
+
+def _require_room(counts: pd.Series, y: Array, sizes: Array, family: str) -> None:
+    """Name the file's row, where the library would name a position in its group."""
+    if family == "binomial":
+        columns.refuse_rows(counts, "--count", y > sizes, "It exceeds the trials; check --trials")
+    elif family == "poisson":
+        columns.refuse_rows(counts, "--count", (y > 0) & (sizes == 0), "Its exposure is 0")
 
 
 def _upper_ends(table: pd.DataFrame, name: str, read: Any) -> Array:

@@ -88,3 +88,11 @@ def test_refusals(bounds, text, options, message):
     error = bounds(text, *options)
     assert message in " ".join(error.split())
     assert "Traceback" not in error
+
+
+def test_trials_may_be_one_number_and_a_misfit_names_its_row(bounds):
+    options = ["--set", "Beta(alpha=(1, 2), beta=1)", "--family", "binomial", "--trials"]
+    table = bounds("count\n3\n12\n", *options, 20)
+    assert table.loc["rate"].iloc[:2].tolist() == pytest.approx([16 / 42, 17 / 43])
+    assert "--count='count' has 12" in bounds("count,n\n3,10\n12,10\n", *options, "n")
+    assert "--formula" in bounds("count\n3\n", "--set", GAMMAS, "--family", "negative_binomial")

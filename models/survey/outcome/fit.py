@@ -64,10 +64,7 @@ class OutcomeFit(Printable):
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
         """Return the outcome's coefficients, any sds, and then the trait's coefficients."""
-        labels = self.problem.labels
-        table = describe(self.draws.stacked(labels).T, prob, self.draws.weights)
-        rows = [row for names in labels.values() for row in names]
-        return table.set_axis(pd.Index(rows, name="coefficient"))
+        return self.draws.summary(self.problem.labels, prob)
 
     def effect(self, *, prob: float = 0.95) -> pd.DataFrame:
         """Return the mean outcome if all respondents lacked the trait, if all had it, and the gap.
@@ -120,15 +117,7 @@ class OutcomeFit(Printable):
     @cached_property
     def idata(self) -> "xr.DataTree":
         """The draws for ArviZ. Weighted draws are resampled, to at most their effective number."""
-        import xarray as xr
-
-        from rarebayes.models.draws import CHAINS, as_dataset
-
-        if self.draws.tree is not None:
-            return self.draws.tree.copy(deep=True)
-        chained = {k: v.reshape(CHAINS, -1, *v.shape[1:]).copy() for k, v in self._equal.items()}
-        posterior = as_dataset(chained, self.problem.dims, self.problem.coords)
-        return xr.DataTree.from_dict({"posterior": posterior.assign_attrs(self.diagnostics)})
+        return self.draws.for_arviz(self._equal, self.problem.dims, self.problem.coords)
 
     @property
     def title(self) -> str:

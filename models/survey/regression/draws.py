@@ -35,6 +35,24 @@ class Draws:
         """Return these variables side by side, as (draw, element)."""
         return np.column_stack([self.variables[name] for name in names])
 
+    def summary(self, labels: Mapping[str, Any], prob: float) -> pd.DataFrame:
+        """Describe the variables that `labels` names, with a row for each element."""
+        table = describe(self.stacked(labels).T, prob, self.weights)
+        rows = [row for names in labels.values() for row in names]
+        return table.set_axis(pd.Index(rows, name="coefficient"))
+
+    def for_arviz(self, equal: Mapping[str, Array], dims: Any, coords: Any) -> "xr.DataTree":
+        """Return NUTS's own tree, or else one of the `equal`ly weighted draws."""
+        import xarray as xr
+
+        from rarebayes.models.draws import CHAINS, as_dataset
+
+        if self.tree is not None:
+            return self.tree.copy(deep=True)
+        chained = {name: v.reshape(CHAINS, -1, *v.shape[1:]).copy() for name, v in equal.items()}
+        posterior = as_dataset(chained, dims, coords)
+        return xr.DataTree.from_dict({"posterior": posterior.assign_attrs(self.diagnostics)})
+
 
 def either_method(
     method: str, by_importance: Callable[[], Draws], by_nuts: Callable[[], Draws]

@@ -15,7 +15,7 @@ from rarebayes.models.display import Printable
 from rarebayes.models.progress import track
 from rarebayes.models.survey.regression import checking, notes
 from rarebayes.models.survey.regression.classical import MaximumLikelihood, maximum_likelihood
-from rarebayes.models.survey.regression.draws import Draws, describe, either_method
+from rarebayes.models.survey.regression.draws import Draws, either_method
 from rarebayes.models.survey.regression.importance import importance_draws
 from rarebayes.models.survey.regression.prediction import Prediction
 from rarebayes.models.survey.regression.problem import Problem
@@ -71,10 +71,7 @@ class RegressionFit(Printable):
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
         """Return each parameter's posterior mean, sd and equal-tailed interval."""
-        labels = self.survey.labels
-        table = describe(self.draws.stacked(labels).T, prob, self.draws.weights)
-        rows = [row for names in labels.values() for row in names]
-        return table.set_axis(pd.Index(rows, name="coefficient"))
+        return self.draws.summary(self.survey.labels, prob)
 
     def predict(self, data: Any = None, *, prob: float = 0.95) -> pd.DataFrame:
         """Return the prevalence, not the yes rate, for each new row; by default, the fitted ones.
@@ -162,17 +159,7 @@ class RegressionFit(Printable):
     @cached_property
     def idata(self) -> "xr.DataTree":
         """The draws for ArviZ. Weighted draws are resampled, to at most their effective number."""
-        import xarray as xr
-
-        from rarebayes.models.draws import CHAINS, as_dataset
-
-        if self.draws.tree is not None:
-            return self.draws.tree.copy(deep=True)
-        chained = {
-            name: v.reshape(CHAINS, -1, *v.shape[1:]).copy() for name, v in self._equal.items()
-        }
-        posterior = as_dataset(chained, self.survey.dims, self.survey.coords)
-        return xr.DataTree.from_dict({"posterior": posterior.assign_attrs(self.diagnostics)})
+        return self.draws.for_arviz(self._equal, self.survey.dims, self.survey.coords)
 
     @cached_property
     def _equal(self) -> dict[str, Array]:

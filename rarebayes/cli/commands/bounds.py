@@ -6,7 +6,7 @@ import typer
 
 import rarebayes as rb
 from rarebayes.cli import options
-from rarebayes.cli.parsing import named_columns, parse_value
+from rarebayes.cli.parsing import named_columns, number_or_column, parse_value
 
 Text = str | None
 
@@ -27,7 +27,7 @@ def command(
         Text, typer.Option(help="For counts known only in a range, the column of greatest values.")
     ] = None,
     exposure: Annotated[Text, typer.Option(help="The column of exposures.")] = None,
-    trials: Annotated[Text, typer.Option(help="Binomial: the column of trials.")] = None,
+    trials: Annotated[Text, typer.Option(help="Binomial: a column, or one number.")] = None,
     family: Annotated[str, typer.Option(help="The sampling family.")] = "poisson",
     group: Annotated[Text, typer.Option(help="A column with two groups to compare.")] = None,
     detection: Annotated[Text, typer.Option(help="Such as 0.8 or '(0.6, 0.9)'.")] = None,
@@ -68,12 +68,13 @@ def command(
         if exposure or family != "binomial":
             _refuse("with --exposure, or without --family binomial", trials=trials)
         _refuse("with --group", draws=draws if group else None)
-        names = count or "count", count_upper, exposure or trials
+        option = "--trials" if trials else "--exposure"
+        names = count or "count", count_upper, number_or_column(option, exposure or trials)
         wanted, labels = named_columns(*names), named_columns(group)
         table = rb.read_table(file, wanted, labels=labels, sheet=sheet, encoding=encoding)
         known |= {key: parse_value(_option(key), text) for key, text in ranges.items() if text}
         known |= {"sigma": sigma, "mu": mu}
-        result, fits = fit_counts(table, *names, group, chosen, **known)
+        result, fits = fit_counts(table, *names, group, chosen, option, **known)
     comparisons = [rb.validation.compare(fit) for fit in fits if nuts]
     outputs.deliver(result, [*(fit for fit in fits if fit is not result), *comparisons])
     if not all(comparison.passed for comparison in comparisons):

@@ -106,7 +106,7 @@ def test_a_result_pickles_prints_and_plots(narrow):
         ({"theta": (0, 1)}, "not a pm.Data"),
         ({"mean": (1, 0)}, "empty"),
         ({"mean": (0, np.inf)}, "finite"),
-        ({"mean": [0, 1]}, "a range is a tuple"),
+        ({"mean": [0, 1]}, "is not a range. Pass a tuple"),
         ({"whole": (1, 2)}, "Give it a float"),
         ({"unused": (1, 2)}, "nothing in the model uses"),
         ({"many": (1, 2)}, "limit is 50"),
