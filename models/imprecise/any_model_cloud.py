@@ -65,15 +65,17 @@ class Memory:
 class _Variables(Mapping[str, Array]):
     """What a user's function sees. It notes whether the prior affects anything that was read."""
 
-    def __init__(self, weighting: "ModelWeighting", point: Array) -> None:
-        self._weighting, self._point, self.moves = weighting, point, False
+    def __init__(
+        self, weighting: "ModelWeighting", point: Array, rows: slice = slice(None)
+    ) -> None:
+        self._weighting, self._point, self._rows, self.moves = weighting, point, rows, False
 
     def __getitem__(self, name: str) -> Array:
         weighting = self._weighting
         checks.one_of("name", name, weighting.graph.variables, "a variable of the model")
         function = weighting.graph.variable(name)
         self.moves |= bool(len(function.uses))
-        return weighting.memory.recall(function, weighting.nodes, self._point).copy()
+        return weighting.memory.recall(function, weighting.nodes, self._point)[self._rows].copy()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._weighting.graph.variables)
@@ -145,6 +147,13 @@ class ModelWeighting:
             raise ValueError(
                 f"The function returned shape {values.shape} for {self.size} draws. Variables have "
                 "the draws on their first axis; return one number for each."
+            )
+        with np.errstate(all="ignore"):
+            alone = np.asarray(quantity(_Variables(self, point, slice(8))), dtype=float)
+        if not np.allclose(alone, values[:8], rtol=1e-9, atol=0, equal_nan=True):
+            raise ValueError(
+                "The function mixes its draws, as a mean over them does, or is random. Pass a "
+                "function that acts on each draw by itself."
             )
         return values, variables.moves
 

@@ -24,12 +24,13 @@ def glm_model(
         standard = unroot @ (beta - pm.Data("prior_mean", values["mu"]))
         pm.Potential("prior", -(standard**2).sum() / 2)
         linear = pm.Data("predictors", counts.matrix) @ beta + pm.Data("offset", counts.offset)
+        events = pm.Data("events", counts.events)
         if family == "poisson":
-            pm.Poisson("y", pm.math.exp(linear), observed=counts.events)
+            pm.Poisson("y", pm.math.exp(linear), observed=events)
         elif family == "binomial":
-            pm.Binomial("y", counts.trials.astype(int), logit_p=linear, observed=counts.events)
+            pm.Binomial("y", counts.trials.astype(int), logit_p=linear, observed=events)
         else:
             alpha = pm.Deterministic("alpha", pm.math.exp(unknowns[-1]))
             pm.Potential("alpha_prior", -unknowns[-1] / 2 - alpha**-0.5)
-            pm.NegativeBinomial("y", mu=pm.math.exp(linear), alpha=alpha, observed=counts.events)
+            pm.NegativeBinomial("y", mu=pm.math.exp(linear), alpha=alpha, observed=events)
     return model

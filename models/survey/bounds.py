@@ -86,6 +86,10 @@ class SurveyBounds(ReweightedFit):
         survey = self.rows.fit.survey
         return (*survey.labels, *([] if survey.shares is None else [POPULATION]))
 
+    def bounds(self, name: Any = POPULATION, stat: Any = "mean") -> CheckedBounds:
+        """Return the range of a posterior summary over the set. It is not a credible interval."""
+        return super().bounds(name, stat)
+
     def estimate(self, name: Any = POPULATION) -> CheckedBounds:
         """Return the range of the Bayes estimate over the set, and over the range of `c`."""
         quantity = self._quantity(name)

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -133,6 +133,13 @@ class RangeFit(Printable):
         chosen = (np.argmin if name == "least" else np.argmax)(values[:, 0], axis=0)
         found = values[chosen, :, np.arange(len(chosen))]
         return pd.DataFrame(found, index=tables[0].index, columns=tables[0].columns)
+
+    def bounds(self, prior_set: Any, **options: Any) -> NoReturn:
+        """Refuse: each end of a range is a fit of its own."""
+        raise TypeError(
+            "This fit is a range, with no single posterior to bound over priors. "
+            "The fits in its `scenarios` have bounds, for those who comply."
+        )
 
     def design_effects(self) -> pd.DataFrame:
         """Return a complex sample's design effects and effective sizes."""

@@ -17,6 +17,7 @@ from rarebayes.validation.studies.study import (
     Found,
     Study,
     Values,
+    chosen_member,
     filled_truth,
     study_of,
 )
@@ -47,13 +48,7 @@ _SIMULATORS: dict[str, Any] = {
 
 @study_of.register
 def _count_study(subject: ImprecisePosterior, prior: Any = None) -> Study:
-    if prior is None:
-        if not subject.prior_set.is_compact:
-            raise ValueError("prior=None, and an unbounded set has no centre. Pass one member.")
-        region = subject.prior_set.region.searchable()
-        prior = subject.prior_set.prior(region.from_cube(region.anchor))
-    checks.instance("prior", prior, priors.Prior, "one prior, such as bounds.at_lower")
-    return CountStudy(subject, prior)
+    return CountStudy(subject, chosen_member(subject.prior_set, prior))
 
 
 class CountStudy(Study):

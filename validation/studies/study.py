@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rarebayes.closed_forms import checks
+from rarebayes.closed_forms import checks, priors
 from rarebayes.closed_forms.checks import AccuracyError, Array, Seed
 from rarebayes.closed_forms.posterior import Posterior
 from rarebayes.models.display import AnalysisWarning
@@ -77,6 +77,17 @@ def refuse_prior(prior: Any) -> None:
         raise ValueError(
             f"prior={prior!r} picks a member of a set, and this has one prior. Omit it."
         )
+
+
+def chosen_member(prior_set: Any, prior: Any) -> priors.Prior:
+    """Return `prior`, or by default the member at the centre of the set."""
+    if prior is None:
+        if not prior_set.is_compact:
+            raise ValueError("prior=None, and an unbounded set has no centre. Pass one member.")
+        region = prior_set.region.searchable()
+        prior = prior_set.prior(region.from_cube(region.anchor))
+    checks.instance("prior", prior, priors.Prior, "one prior, such as bounds.at_lower")
+    return prior
 
 
 def filled_truth(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -87,6 +87,13 @@ class RegressionRange(Printable):
         change = np.maximum(fine.max(0) - coarse.max(0), coarse.min(0) - fine.min(0))
         noise = [tables[at]["sd"] / fit.diagnostics["ess"] ** 0.5 for at, fit in self.fits.items()]
         return change + 2 * np.max(noise, axis=0)
+
+    def bounds(self, prior_set: Any, **options: Any) -> NoReturn:
+        """Refuse: each scenario is a fit of its own."""
+        raise TypeError(
+            "This regression is a range, with no single posterior to bound over priors. "
+            "Call bounds on the members of its `fits`."
+        )
 
     def predict(self, data: Any = None, *, prob: float = 0.95) -> pd.DataFrame:
         """Return bounds on the prevalence among everyone, for each row."""

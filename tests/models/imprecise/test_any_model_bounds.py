@@ -52,6 +52,11 @@ def test_variables_deterministics_and_events(narrow):
     assert_within_error(narrow.probability(lambda draws: draws["odds"] > np.e), chances, 0.04)
 
 
+def test_a_function_that_mixes_draws_is_refused(narrow):
+    with pytest.raises(ValueError, match="mixes its draws"):
+        narrow.bounds(lambda draws: draws["theta"] - draws["theta"].mean())
+
+
 def test_an_event_that_no_draw_shows_still_has_an_error(narrow):
     found = narrow.probability("theta", above=9)
     assert found.upper == 0 < found.error
