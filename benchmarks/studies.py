@@ -81,7 +81,7 @@ def calibration_rows(fits):
         for name, method, simulations in (("Own method", None, 200), ("NUTS", "nuts", 100)):
             found = validation.calibrate(fit, method=method, simulations=simulations, random_seed=1)
             verdict, table = "passed" if found.passed else "**failed**", found.table
-            row[name] = f"{verdict}, p ≥ {table['p_value'].min():.2f}, {table['in_95'].mean():.0%}"
+            row[name] = f"{verdict}, p = {table['p_value'].min():.2f}, {table['in_95'].mean():.0%}"
         yield row
 
 

@@ -53,7 +53,7 @@ class GLMStudy(Study):
         )
 
     def fixed_truth(self, given: Mapping[str, Any]) -> Values:
-        draws = self._problem.fit(self._prior, "auto").idata["posterior"]
+        draws: Any = self._problem.fit(self._prior, "auto").idata["posterior"]
         names = ["beta", "alpha"][: 1 + self._has_shape]
         truth = filled_truth(given, {n: draws[n].mean(["chain", "draw"]).values for n in names})
         checks.positive("truth['alpha']", truth.get("alpha", 1))
