@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rarebayes.closed_forms.checks import AccuracyError, Array
-from rarebayes.closed_forms.numerics import blocks, finite_max, safe_log
+from rarebayes.closed_forms.numerics import blocks, safe_log
 from rarebayes.closed_forms.quadrature.panels import Panels, halves, points_between
 
 # Takes the function's number for each row, and a row of points for each; returns log values.
@@ -29,20 +29,6 @@ _UNRESOLVED = (
 )
 
 
-def _trapezoid(step: float, half: int, bend: float) -> tuple[Array, Array]:
-    """Return points, in widths of a peak, and the weights of a sum and of its two checks.
-
-    The points spread out like sinh beyond `bend`, to follow tails that are only exponential.
-    """
-    rank = np.arange(-half, half + 1)
-    weights = step * np.cosh(step * rank / bend)
-    signs = [np.ones(len(rank)), (-1.0) ** rank, np.abs(rank) == half]
-    return bend * np.sinh(step * rank / bend), (weights * signs).T
-
-
-_TRAPEZOID_RULES = (_trapezoid(0.5, 16, 3.5), _trapezoid(0.25, 40, 2.5))
-
-
 @dataclass(frozen=True)
 class Peaks:
     """Where each density is highest, roughly how wide it is there, and its log value."""
@@ -50,6 +36,9 @@ class Peaks:
     centre: Array
     scale: Array
     log_height: Array
+
+    def take(self, which: Any) -> "Peaks":
+        return Peaks(self.centre[which], self.scale[which], self.log_height[which])
 
 
 def evaluate(log_density: LogDensity, owner: Array, t: Array) -> Array:
@@ -136,9 +125,7 @@ class _Leaves:
         return _Leaves(*(np.concatenate([old[kept], added]) for old, added in pairs))
 
 
-def _resolve(
-    log_density: LogDensity, peaks: Peaks, tolerance: Any
-) -> tuple[_Leaves, list[Array], Array]:
+def _resolve(log_density: LogDensity, peaks: Peaks, tolerance: Any) -> tuple[_Leaves, list[Array]]:
     size = len(peaks.centre)
     log_tolerance = np.broadcast_to(np.log(tolerance), size)
     stored: list[Array] = []
@@ -165,7 +152,7 @@ def _resolve(
         grow = (leaves.open_end != 0) & (log_beyond > level + np.log(NEGLIGIBLE))
         split = leaves.log_error > level + log_tolerance[leaves.owner]
         if not (grow.any() or split.any()):
-            return leaves, stored, log_total
+            return leaves, stored
         if len(leaves.owner) > _MOST_PANELS_EACH * size:
             break
         leaves.open_end[grow] = 0
@@ -183,35 +170,11 @@ def _resolve(
 
 def integrate(log_density: LogDensity, peaks: Peaks, tolerance: Any = TOLERANCE) -> Integrals:
     """Cover each density on the real line with panels, until its CDF is good to `tolerance`."""
-    leaves, stored, _ = _resolve(log_density, peaks, tolerance)
+    leaves, stored = _resolve(log_density, peaks, tolerance)
     order = np.lexsort([leaves.left, leaves.owner])
     values = np.concatenate(stored)[leaves.row[order]]
     panels = Panels(leaves.left[order], leaves.right[order], values)
     return Integrals(leaves.owner[order], panels, len(peaks.centre))
-
-
-def log_integrals(log_density: LogDensity, peaks: Peaks) -> Array:
-    """Return the log of each density's integral, by the trapezoid rule where its check passes."""
-    size = len(peaks.centre)
-    result, going = np.empty(size), np.arange(size)
-    for offsets, weights in _TRAPEZOID_RULES:
-        points = peaks.centre[going, None] + peaks.scale[going, None] * offsets
-        values = evaluate(log_density, going, points)
-        peak = finite_max(values)
-        heights = np.exp(values - peak[:, None])
-        total, gap, ends = (heights @ weights).T
-        # That gap can pass through 0 by accident; a slightly slower wave has both of its phases.
-        wave = 0.9 * np.pi * np.arange(len(offsets))
-        phases = heights @ (weights[:, 0] * [np.cos(wave), np.sin(wave)]).T
-        gap = np.maximum(np.abs(gap), np.hypot(*phases.T))
-        result[going] = peak + safe_log(total * peaks.scale[going])
-        # Halving the step squares the error, so the gap to the half rule is its square root.
-        going = going[~((gap**2 < TOLERANCE * total**2) & (ends < TOLERANCE * total))]
-    if len(going):
-        # A whole panel's integral is a thousand times better than its interpolant.
-        rest = Peaks(peaks.centre[going], peaks.scale[going], peaks.log_height[going])
-        result[going] = _resolve(lambda at, t: log_density(going[at], t), rest, 100 * TOLERANCE)[2]
-    return result
 
 
 def refine_shared(

@@ -125,8 +125,7 @@ class Hierarchy:
             kept = slice(max(held[0] - 1, 0), held[-1] + 2)
             ends = rule.u[kept][[0, -1]]
             if held[-1] - held[0] >= _SCAN_POINTS // 2 - 1:
-                peaks = Peaks(peaks.centre[kept], peaks.scale[kept], peaks.log_height[kept])
-                return SpreadRule(unit, rule.u[kept]), peaks
+                return SpreadRule(unit, rule.u[kept]), peaks.take(kept)
         raise AccuracyError(UNRESOLVED)
 
     def _sharpen_likelihoods(self, rule: SpreadRule, peaks: Peaks) -> bool:

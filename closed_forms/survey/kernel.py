@@ -22,6 +22,11 @@ PROPORTION_PRIORS = (priors.Beta, priors.Gamma, priors.KClass)
 _TERMS_AT_ONCE = 20_000
 
 
+def shares(logit: Array) -> Array:
+    """Return 1 − x and x on a last axis. The bound keeps either from underflowing."""
+    return special.expit(np.clip(logit, -600, 600)[..., None] * [-1, 1])
+
+
 @dataclass(frozen=True)
 class Terms:
     """Likelihoods, each a product of probabilities raised to counts.
@@ -80,10 +85,9 @@ class Terms:
 
     def given(self, axis: int, logit: Array) -> "Terms":
         """Fix the unknown on `axis` of `ends`, at one value for each likelihood."""
-        # The bound keeps a probability that vanishes with the proportion from underflowing.
-        t = np.clip(logit, -600, 600)[self.owner, None]
+        rest, share = shares(logit)[self.owner].T[..., None]
         at_zero, at_one = np.moveaxis(self.ends, axis, 0)
-        ends = at_zero * special.expit(-t) + at_one * special.expit(t)
+        ends = at_zero * rest + at_one * share
         return Terms(self.lengths, self.count, ends)
 
     def distinct(self, *extra: Array) -> tuple[Array, Array]:

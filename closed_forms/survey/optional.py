@@ -8,14 +8,15 @@ import numpy as np
 
 from rarebayes.closed_forms.checks import AccuracyError, Array
 from rarebayes.closed_forms.numerics import blocks, expand_ranges, finite_max, safe_log
-from rarebayes.closed_forms.quadrature import adaptive
+from rarebayes.closed_forms.quadrature import adaptive, trapezoid
 from rarebayes.closed_forms.quadrature.panels import HALF_RULE, WEIGHTS, points_between
 from rarebayes.closed_forms.quadrature.tabulated import ProportionPosterior, Table
-from rarebayes.closed_forms.survey.kernel import Kernel, PriorShape, Terms
+from rarebayes.closed_forms.survey.kernel import Kernel, PriorShape, Terms, shares
 from rarebayes.closed_forms.survey.proportion import require_integrable
 
 _PREVALENCE_AXIS = 1
-_PROBLEMS_AT_ONCE = 4096
+_PROBLEMS_AT_ONCE, _PANELS_AT_ONCE = 4096, 64
+_MIDDLE = len(WEIGHTS) // 2
 _MIXTURE_TOLERANCE = 1e-5
 
 
@@ -31,12 +32,40 @@ class OptionalLikelihood:
         return Kernel(terms, self.sensitivity_prior.take(owner))
 
     def __call__(self, owner: Array, t: Array) -> Array:
-        owners, points = np.repeat(owner, t.shape[1]), t.ravel()
-        values = np.empty(len(points))
-        for block in blocks(len(points), _PROBLEMS_AT_ONCE):
-            kernel, peaks = self._sensitivity_kernel(owners[block], points[block]).centred()
-            values[block] = kernel.log_anchor + adaptive.log_integrals(kernel.log_ratio, peaks)
-        return values.reshape(t.shape)
+        is_panel = t.shape[1] == len(WEIGHTS) and self.terms.common_length
+        values = self._on_shared_points(owner, t) if is_panel else np.full(t.shape, np.nan)
+        rows, columns = np.nonzero(np.isnan(values))
+        for block in blocks(len(rows), _PROBLEMS_AT_ONCE):
+            at = rows[block], columns[block]
+            kernel, peaks = self._sensitivity_kernel(owner[at[0]], t[at]).centred()
+            values[at] = kernel.log_anchor + trapezoid.log_integrals(kernel.log_ratio, peaks)
+        return values
+
+    def _on_shared_points(self, owner: Array, t: Array) -> Array:
+        """Integrate for a whole panel on the points that suit its middle; NaN where they fail."""
+        kernel, peaks = self._sensitivity_kernel(owner, t[:, _MIDDLE]).centred()
+        values = np.full(t.shape, np.nan)
+        for rule in trapezoid.RULES:
+            going = np.flatnonzero(np.isnan(values).any(axis=1))
+            for rows in (going[block] for block in blocks(len(going), _PANELS_AT_ONCE)):
+                u = rule.points(peaks.take(rows))
+                with np.errstate(all="ignore"):
+                    logs = self._change_from_middle(owner[rows], t[rows], u)
+                    logs += kernel.log_value(rows, u)[:, None]
+                    found = rule.log_integral(logs, peaks.scale[rows, None])
+                values[rows] = np.where(np.isnan(found), values[rows], found)
+        return values
+
+    def _change_from_middle(self, owner: Array, t: Array, u: Array) -> Array:
+        """Return the log likelihood less that at the middle t, as (row, prevalence, level)."""
+        terms, change = self.terms, np.zeros((*t.shape, u.shape[1]))
+        prevalence, level = shares(t), shares(u)
+        for rank in range(terms.common_length):
+            index = terms.starts[owner] + rank
+            if np.any(terms.ends[index, 0] != terms.ends[index, 1]):
+                chance = prevalence @ terms.ends[index] @ level.swapaxes(1, 2)
+                change += terms.count[index, None, None] * np.log(chance / chance[:, [_MIDDLE]])
+        return change
 
     def _times_prior(self, prior: Kernel, owner: Array, t: Array) -> Array:
         return self(owner, t) + prior.log_ratio(owner, t)
