@@ -17,7 +17,7 @@ import pyarrow
 
 from rarebayes.closed_forms.checks import Array
 from rarebayes.models.native import callbacks
-from rarebayes.models.progress import track
+from rarebayes.models.progress import track, working
 
 STATISTICS = (
     "diverging",
@@ -87,7 +87,8 @@ def run_chains(
 
 def _model(function: Any, data: Array, starting_point: Callable[[int], Array]) -> Any:
     size, lengths = len(start := starting_point(0)), dict[str, int]()
-    log_density, store, payload = callbacks(function, start, data)
+    with working("Compiling the model"):
+        log_density, store, payload = callbacks(function, start, data)
     alive = function, payload
     return _core.PyMcModel(
         _core.LogpFunc(log_density, payload.ctypes.data, alive),

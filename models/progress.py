@@ -1,8 +1,10 @@
 """Progress bars that appear only once the work has proved slow."""
 
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sized
+from contextlib import contextmanager
 
 PATIENCE = 2.0
 
@@ -21,6 +23,31 @@ def track[Item](items: Iterable[Item], task: str, total: int | None = None) -> I
         yield item
         if time.monotonic() > deadline and is_watched():
             yield from _with_bar(remaining, task, done, total)
+
+
+@contextmanager
+def working(task: str) -> Iterator[None]:
+    """For work that has no steps to count: after two seconds, show the time that it has taken."""
+    finished, started = threading.Event(), time.monotonic()
+
+    def show() -> None:
+        if finished.wait(PATIENCE):
+            return
+        from tqdm import tqdm
+
+        with tqdm(bar_format="{desc}", leave=False) as line:
+            while not finished.wait(PATIENCE / 4):
+                line.set_description_str(f"{task}: {time.monotonic() - started:.0f} s")
+
+    if not is_watched():
+        yield
+        return
+    (clock := threading.Thread(target=show, daemon=True)).start()
+    try:
+        yield
+    finally:
+        finished.set()
+        clock.join()
 
 
 def _with_bar[Item](

@@ -12,7 +12,7 @@ from scipy import special
 from rarebayes.closed_forms import checks, losses
 from rarebayes.closed_forms.checks import Seed
 from rarebayes.models.display import MOST_ROWS, Printable
-from rarebayes.models.progress import track
+from rarebayes.models.progress import track, working
 from rarebayes.validation.claims import as_claim
 
 if TYPE_CHECKING:
@@ -64,7 +64,8 @@ def compare(
         from rarebayes.models.sampling import sample
 
         tree = idata or sample(model, **{"draws": 2500} | sampling, random_seed=rng)
-        tables += [_rows(label, tree, name, claim, c, quantiles) for name, claim in claims.items()]
+        with working("Summarising the draws"):
+            tables += [_rows(label, tree, *claim, c, quantiles) for claim in claims.items()]
         flags = tree["sample_stats"].get("diverging") if "sample_stats" in tree else None
         divergent.append(0.0 if flags is None else float(flags.mean()))
     return Comparison.of(pd.concat(tables), false_alarm, max(divergent), random_seed)

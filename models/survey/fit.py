@@ -12,6 +12,7 @@ from rarebayes.closed_forms import checks, designs, losses
 from rarebayes.closed_forms.checks import Array, Seed
 from rarebayes.closed_forms.posterior import Posterior
 from rarebayes.models.display import Printable
+from rarebayes.models.progress import working
 from rarebayes.models.survey.rows import POPULATION
 from rarebayes.models.survey.tally import Tally
 
@@ -72,7 +73,8 @@ class SurveyFit(Printable):
 
     def posterior(self, name: str | None = None) -> Posterior:
         """Return the exact posteriors of the strata, in the order of `summary`."""
-        return self._strata(self._variable(name))
+        with working("Integrating"):
+            return self._strata(self._variable(name))
 
     def population(self, name: str | None = None) -> Posterior:
         """Return the exact posterior of the population's value."""
@@ -106,7 +108,8 @@ class SurveyFit(Printable):
         """4,000 independent draws from the exact posterior, for ArviZ."""
         from rarebayes.models.draws import CHAINS, DRAWS, independent_draws
 
-        draws = self._draw(CHAINS * DRAWS, np.random.default_rng(self.random_seed))
+        with working("Drawing"):
+            draws = self._draw(CHAINS * DRAWS, np.random.default_rng(self.random_seed))
         return independent_draws(draws, "stratum", self.survey.labels)
 
     def sample(self, **settings: Any) -> "xr.DataTree":
