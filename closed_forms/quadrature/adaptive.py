@@ -18,7 +18,9 @@ TOLERANCE = 1e-9
 NEGLIGIBLE = 1e-17
 
 _SEARCH_GRID = np.linspace(-1, 1, 7)
+# First panels, in widths of the peak. Fewer suit a density that is nearly normal.
 _FIRST_EDGES = np.array([-9.5, -4.0, 0.0, 4.0, 9.5])
+NORMAL_EDGES = np.array([-9.5, -3.0, 3.0, 9.5])
 _MOST_ROUNDS = 80
 _MOST_PANELS_EACH = 2000
 # Rows for one call of a density: its temporaries then stay in the processor's cache.
@@ -53,11 +55,12 @@ def evaluate(log_density: LogDensity, owner: Array, t: Array) -> Array:
 def locate(log_density: LogDensity, size: int, reach: float = 36.0) -> Peaks:
     """Zoom in on the peaks of `size` unimodal densities, starting from [−reach, reach]."""
     centre, scale, log_height = np.zeros(size), np.ones(size), np.zeros(size)
-    going = np.arange(size)
+    going, values = np.arange(size), np.empty((size, len(_SEARCH_GRID)))
+    new = np.arange(len(_SEARCH_GRID))
     while len(going):
         step = reach * (_SEARCH_GRID[1] - _SEARCH_GRID[0])
-        values = evaluate(log_density, going, centre[going, None] + reach * _SEARCH_GRID)
-        values = np.maximum(values, -1e300)
+        found = evaluate(log_density, going, centre[going, None] + reach * _SEARCH_GRID[new])
+        values[:, new] = np.maximum(found, -1e300)
         best = np.clip(values.argmax(axis=1), 1, len(_SEARCH_GRID) - 2)
         before, peak, after = (values[np.arange(len(going)), best + move] for move in (-1, 0, 1))
         bend = np.maximum(2 * peak - before - after, 1e-300)
@@ -67,7 +70,9 @@ def locate(log_density: LogDensity, size: int, reach: float = 36.0) -> Peaks:
         centre[going] += reach * _SEARCH_GRID[best] + step * vertex
         scale[going] = np.clip(step / np.sqrt(bend), 1e-9, 1)
         log_height[going] = peak + vertex * (after - before) / 4
-        going, reach = going[~done], step
+        # The best three points are the ends and the middle of the next grid.
+        values[:, ::3] = np.column_stack([before, peak, after])
+        going, values, reach, new = going[~done], values[~done], step, np.array([1, 2, 4, 5])
     return Peaks(centre, scale, log_height)
 
 
@@ -125,7 +130,9 @@ class _Leaves:
         return _Leaves(*(np.concatenate([old[kept], added]) for old, added in pairs))
 
 
-def _resolve(log_density: LogDensity, peaks: Peaks, tolerance: Any) -> tuple[_Leaves, list[Array]]:
+def _resolve(
+    log_density: LogDensity, peaks: Peaks, tolerance: Any, first_edges: Array
+) -> tuple[_Leaves, list[Array]]:
     size = len(peaks.centre)
     log_tolerance = np.broadcast_to(np.log(tolerance), size)
     stored: list[Array] = []
@@ -140,8 +147,9 @@ def _resolve(log_density: LogDensity, peaks: Peaks, tolerance: Any) -> tuple[_Le
             owner, left, right, open_end, panels.log_mass, panels.log_error, log_end, row
         )
 
-    edges = peaks.centre[:, None] + peaks.scale[:, None] * _FIRST_EDGES
-    owner, open_end = np.repeat(np.arange(size), 4), np.tile([-1, 0, 0, 1], size)
+    edges = peaks.centre[:, None] + peaks.scale[:, None] * first_edges
+    sides = [-1, *[0] * (len(first_edges) - 3), 1]
+    owner, open_end = np.repeat(np.arange(size), len(sides)), np.tile(sides, size)
     leaves = measure(owner, edges[:, :-1].ravel(), edges[:, 1:].ravel(), open_end)
     for _ in range(_MOST_ROUNDS):
         log_total = log_totals(leaves.owner, leaves.log_mass, size)
@@ -168,9 +176,14 @@ def _resolve(log_density: LogDensity, peaks: Peaks, tolerance: Any) -> tuple[_Le
     raise AccuracyError(_UNRESOLVED)
 
 
-def integrate(log_density: LogDensity, peaks: Peaks, tolerance: Any = TOLERANCE) -> Integrals:
+def integrate(
+    log_density: LogDensity,
+    peaks: Peaks,
+    tolerance: Any = TOLERANCE,
+    first_edges: Array = _FIRST_EDGES,
+) -> Integrals:
     """Cover each density on the real line with panels, until its CDF is good to `tolerance`."""
-    leaves, stored = _resolve(log_density, peaks, tolerance)
+    leaves, stored = _resolve(log_density, peaks, tolerance, first_edges)
     order = np.lexsort([leaves.left, leaves.owner])
     values = np.concatenate(stored)[leaves.row[order]]
     panels = Panels(leaves.left[order], leaves.right[order], values)

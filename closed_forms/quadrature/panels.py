@@ -44,6 +44,11 @@ def halves(left: Array, right: Array) -> tuple[Array, Array]:
     return np.concatenate([left, middle]), np.concatenate([middle, right])
 
 
+def interpolation_weights(x: Array) -> Array:
+    """Return, on a new last axis, what each point's value adds to the interpolant at x."""
+    return chebyshev.chebvander(x, DEGREE) @ TO_SERIES.T
+
+
 def sum_series(series: Array, rows: Array, x: Array) -> Array:
     """Evaluate the Chebyshev series `series[rows]` at x in [−1, 1], by Clenshaw's recurrence."""
     current: Any = 0.0
@@ -91,7 +96,7 @@ class Panels:
     def interpolate_logs(self, t: Array) -> Array:
         """Return the log values of all functions at t. The panels must be in order."""
         panel = np.maximum(np.searchsorted(self.left, t.ravel(), side="right") - 1, 0)
-        basis = chebyshev.chebvander(self.position(panel, t.ravel()), DEGREE) @ TO_SERIES.T
+        basis = interpolation_weights(self.position(panel, t.ravel()))
         values = np.empty((*self.log_values.shape[:-2], t.size))
         for index in np.unique(panel):
             values[..., panel == index] = self.log_values[..., index, :] @ basis[panel == index].T

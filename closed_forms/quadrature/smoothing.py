@@ -11,7 +11,7 @@ from numpy.polynomial import legendre
 from scipy import special
 
 from rarebayes.closed_forms.checks import Array
-from rarebayes.closed_forms.numerics import blocks, finite_max, safe_log
+from rarebayes.closed_forms.numerics import blocks, finite_max, flushed_exp, safe_log
 from rarebayes.closed_forms.quadrature.panels import DEGREE, POINTS, TO_SERIES, WEIGHTS, Panels
 
 _REACH = 9.0
@@ -19,7 +19,16 @@ _WIDEST_PANEL = 6.0  # In standard deviations, for a panel's own points to suffi
 _WINDOW_POINTS, _WINDOW_WEIGHTS = legendre.leggauss(36)
 _ROOT_TWO_PI = np.sqrt(2 * np.pi)
 _UNDERFLOW = 1e-250
-_ENTRIES_AT_ONCE = 400_000
+_ENTRIES_AT_ONCE = 100_000
+# The end point of a wide panel must not stand for more than the Gaussian's tail beyond it.
+_WIDEST_WEIGHED = _ROOT_TWO_PI / WEIGHTS[0]
+_EXPONENT_BASIS = np.array(
+    [
+        np.log(WEIGHTS / _ROOT_TWO_PI),
+        np.ones_like(POINTS),
+        *((1 + side * POINTS) ** power for side in (1, -1) for power in (1, 2)),
+    ]
+)
 
 
 class Smoother:
@@ -40,14 +49,17 @@ class Smoother:
         result = np.empty((len(self._scaled), len(centre)))
         at_risk = self._log_peak + np.log(_UNDERFLOW) > self._floor
         for block in blocks(len(centre), max(_ENTRIES_AT_ONCE / self._scaled.shape[1], 64)):
-            log_size, weights = self._weights(centre[block], sd[block])
-            matrix = (weights * _flushed_exp(log_size)[..., None]).reshape(len(log_size), -1)
+            _, weights = self._weights(centre[block], sd[block], by_panel=False)
+            smoothed = self._scaled @ weights.reshape(len(weights), -1).T
             # An interpolant can dip below 0 only where it is mostly error; callers check for that.
-            smoothed = np.abs(self._scaled @ matrix.T)
-            result[:, block] = safe_log(smoothed) + self._log_peak[:, None]
+            np.abs(smoothed, out=smoothed)
             lost = np.flatnonzero(at_risk & (smoothed.min(axis=1) < _UNDERFLOW))
-            for part in blocks(len(lost), 10 * _ENTRIES_AT_ONCE / log_size.size):
-                result[lost[part], block] = self._by_panel(lost[part], log_size, weights)
+            with np.errstate(divide="ignore"):
+                np.add(np.log(smoothed, out=smoothed), self._log_peak[:, None], result[:, block])
+            if len(lost):
+                log_size, weights = self._weights(centre[block], sd[block], by_panel=True)
+                for part in blocks(len(lost), 4e6 / log_size.size):
+                    result[lost[part], block] = self._by_panel(lost[part], log_size, weights)
         return result
 
     def log_error(self, centre: Array, sd: Array) -> Array:
@@ -58,19 +70,27 @@ class Smoother:
     def _standardised_ends(self, centre: Array, sd: Array) -> tuple[Array, Array]:
         return (self.panels.left - centre[:, None]) / sd, (self.panels.right - centre[:, None]) / sd
 
-    def _weights(self, centre: Array, sd: Array) -> tuple[Array, Array]:
-        """Return each (centre, panel) block of weights, and the log of a factor taken out of it."""
+    def _weights(self, centre: Array, sd: Array, *, by_panel: bool) -> tuple[Array, Array]:
+        """Return the log size of each (centre, panel) block of weights, and the weights.
+
+        With `by_panel` each block is divided by its size.
+        """
         left, right = self._standardised_ends(centre, sd)
         half_width = self.panels.half_width / sd
-        log_size = -0.5 * np.maximum(np.maximum(left, -right), 0) ** 2
-        z = left[..., None] + half_width[..., None] * (POINTS + 1)
-        weights = _flushed_exp(np.minimum(-0.5 * z * z - log_size[..., None], 0))
-        weights *= half_width[..., None] * (WEIGHTS / _ROOT_TWO_PI)
-        wide = 2 * half_width > _WIDEST_PANEL
-        # The end point of a wide panel must not stand for more than the Gaussian's tail beyond it.
-        weights[wide] = np.minimum(weights[wide], 1)
-        near = wide & (left < _REACH) & (right > -_REACH)
-        weights[near], log_size[near] = _window_weights(left[near], right[near]), 0
+        near = (2 * half_width > _WIDEST_PANEL) & (left < _REACH) & (right > -_REACH)
+        # The exponent is expanded about the nearer end, so that none of its terms cancel.
+        from_left, end = left > -right, np.where(near, 0, np.maximum(left, -right))
+        log_size = -0.5 * np.maximum(end, 0) ** 2
+        height = np.log(np.minimum(half_width, _WIDEST_WEIGHED))
+        height -= 0.5 * (np.minimum(end, 0) if by_panel else end) ** 2
+        powers = np.array([-end * half_width, -0.5 * half_width**2])
+        terms = np.concatenate(
+            [[np.ones_like(end), height], powers * from_left, powers * ~from_left]
+        )
+        weights = flushed_exp(terms.reshape(len(terms), -1).T @ _EXPONENT_BASIS)
+        weights = weights.reshape(*end.shape, -1)
+        if near.any():
+            weights[near] = _window_weights(left[near], right[near])
         return log_size, weights
 
     @cached_property
@@ -83,12 +103,7 @@ class Smoother:
         log_scale = self.panels.log_peak[functions].T[..., None] + log_size.T[:, None]
         logs = safe_log(np.abs(parts)) + log_scale
         peak = finite_max(logs, axis=0)
-        return peak + safe_log(np.abs(np.sum(np.sign(parts) * _flushed_exp(logs - peak), axis=0)))
-
-
-def _flushed_exp(x: Array) -> Array:
-    """exp(x), with 0 in place of the subnormal numbers that slow arithmetic a hundredfold."""
-    return np.exp(np.maximum(x, -650)) * (x > -650)
+        return peak + safe_log(np.abs(np.sum(np.sign(parts) * flushed_exp(logs - peak), axis=0)))
 
 
 def _window_weights(left: Array, right: Array) -> Array:

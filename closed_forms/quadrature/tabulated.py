@@ -74,6 +74,18 @@ class Table:
         after = t >= self.panels.right[self.integrals.last[owner]]
         return np.select([before, after], [0, 1], np.clip(inside, 0, 1))
 
+    @cached_property
+    def _running_mass(self) -> Array:
+        return (self.density @ rule.TO_RUNNING_TOTAL * self.panels.half_width[:, None]).ravel()
+
+    def _guess(self, panel: Array, within: Array) -> Array:
+        """Return about where each panel's mass reaches `within`, by straight lines."""
+        running, first = self._running_mass, panel * len(rule.POINTS)
+        at = last_at_most(running, first, first + rule.DEGREE - 1, within)
+        gap = np.maximum(running[at + 1] - running[at], 1e-300)
+        rank = at - first + np.clip(within - running[at], 0, gap) / gap
+        return np.interp(rank, np.arange(len(rule.POINTS)), rule.POINTS)
+
     def ppf(self, owner: Array, q: Array) -> Array:
         owner, target = (np.ravel(values) for values in np.broadcast_arrays(owner, q))
         first, last = self.integrals.first[owner], self.integrals.last[owner]
@@ -85,7 +97,7 @@ class Table:
             return miss, rule.sum_series(self._pdf_series, panel[which], x) * half_width[which]
 
         ends = np.ones(len(panel))
-        x = solve_increasing(residual, -ends, ends, 0 * ends, tolerance=1e-11)
+        x = solve_increasing(residual, -ends, ends, self._guess(panel, within), tolerance=1e-11)
         t = self.panels.left[panel] + (x + 1) * half_width
         return np.select([target == 0, target == 1], [-np.inf, np.inf], t).reshape(np.shape(q))
 
@@ -104,8 +116,12 @@ class TabulatedPosterior(Posterior):
         log_density: LogDensity | None = None,
         model_error: Any = 0.0,
     ) -> None:
-        self.table, self.rows, self.shape = Table(integrals), rows, rows.shape
+        self._table, self.rows, self.shape = Table(integrals), rows, rows.shape
         self._log_density, self._model_error = log_density, model_error
+
+    @property
+    def table(self) -> Table:
+        return self._table
 
     @abstractmethod
     def _from_line(self, t: Array) -> Array: ...

@@ -15,9 +15,10 @@ from rarebayes.closed_forms.quadrature.adaptive import Integrals
 from rarebayes.closed_forms.quadrature.panels import DEGREE, Panels
 from rarebayes.closed_forms.quadrature.tabulated import ProportionPosterior
 from rarebayes.closed_forms.rate import rate_posterior
-from rarebayes.closed_forms.survey.kernel import Kernel, PriorShape, Terms
+from rarebayes.closed_forms.survey.kernel import Kernel, PriorShape
 from rarebayes.closed_forms.survey.proportion import require_integrable
 from rarebayes.closed_forms.survey.strata import StrataPosterior
+from rarebayes.closed_forms.survey.terms import Terms
 
 _TOLERANCE = 1e-7
 _LOG_BEYOND = np.log(1e-12)

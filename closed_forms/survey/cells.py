@@ -9,7 +9,7 @@ import numpy as np
 from rarebayes.closed_forms import designs
 from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.survey import classical
-from rarebayes.closed_forms.survey.kernel import Terms
+from rarebayes.closed_forms.survey.terms import Terms
 
 
 @dataclass(frozen=True)

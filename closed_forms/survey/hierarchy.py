@@ -13,6 +13,7 @@ from rarebayes.closed_forms.checks import AccuracyError, Array
 from rarebayes.closed_forms.numerics import blocks, finite_max, safe_log
 from rarebayes.closed_forms.quadrature import adaptive
 from rarebayes.closed_forms.quadrature.adaptive import Integrals, LogDensity, Peaks
+from rarebayes.closed_forms.quadrature.log_cache import LogCache
 from rarebayes.closed_forms.quadrature.panels import Panels, points_between
 from rarebayes.closed_forms.quadrature.smoothing import Smoother
 from rarebayes.closed_forms.survey.kernel import Kernel, PriorShape
@@ -20,7 +21,7 @@ from rarebayes.closed_forms.survey.kernel import Kernel, PriorShape
 MAX_TABLE = 2e8
 
 # Beyond ±64 a proportion is 0 or 1 to 28 digits, so one panel a side covers the rest.
-_FIRST_EDGES = np.array([-1e9, -64, -16, -4, 4, 16, 64, 1e9])
+_FIRST_EDGES = np.array([-1e9, -64, -16, -8, -4, -2, 0, 2, 4, 16, 64, 1e9])
 _SCAN_POINTS = 12
 _NEGLIGIBLE_NATS = 20
 _CHECK_OFFSETS = np.array([-4.0, 0.0, 4.0])
@@ -63,15 +64,19 @@ class Hierarchy:
         self.copies, self._log_likelihood, self._scale = copies, log_likelihood, scale
         self._prior, self._unimodal_prior = map(Kernel.of_prior, (prior, prior.without_k()))
         self.tolerance = adaptive.TOLERANCE + rounding
+        self._cache = LogCache(self._compute_likelihoods, self.tolerance)
         self.likelihood = Smoother(self._tabulate_likelihoods())
-        self.rule = self._find_spreads()
+        self.rule, self._scanned_peaks = self._find_spreads()
 
-    def _likelihoods_at(self, t: Array) -> Array:
+    def _compute_likelihoods(self, _: Array, t: Array) -> Array:
         strata = len(self.copies)
-        require_room(strata * t.size)
         owner = np.repeat(np.arange(strata), len(t))
         values = adaptive.evaluate(self._log_likelihood, owner, np.tile(t, (strata, 1)))
-        return np.maximum(values.reshape(strata, *t.shape) - self._offset, -1e18)
+        return values.reshape(strata, *t.shape)
+
+    def _likelihoods_at(self, t: Array) -> Array:
+        require_room(len(self.copies) * t.size)
+        return np.maximum(self._cache(np.zeros(len(t)), t) - self._offset, -1e18)
 
     def _tabulate_likelihoods(self) -> Panels:
         def too_coarse(panels: Panels) -> Array:
@@ -89,29 +94,33 @@ class Hierarchy:
     def log_marginals(self, spread: Array, level: Array) -> Array:
         """Return each stratum's log marginal likelihood at a row of levels for each spread."""
         sd = np.repeat(spread, level.shape[1])[:, None]
-        return self.likelihood(level.ravel(), sd).reshape(-1, *level.shape)
+        values = self.likelihood(level.ravel(), sd).reshape(-1, *level.shape)
+        return np.maximum(values, -1e200, out=values)
 
-    def log_joint(self, rule: SpreadRule, prior: Kernel | None = None) -> LogDensity:
+    def log_joint(
+        self, rule: SpreadRule, log_marginals: LogDensity, prior: Kernel | None = None
+    ) -> LogDensity:
         """Return the log posterior of the level at each spread of a rule, times its weight."""
         log_weight = rule.log_weight - 0.5 * (rule.spread / self._scale) ** 2
 
         def log_density(owner: Array, level: Array) -> Array:
             values = (prior or self._prior).log_ratio(0 * owner, level) + log_weight[owner, None]
             for block in blocks(len(owner), 4e6 / (len(self.copies) * level.shape[1])):
-                marginals = self.log_marginals(rule.spread[owner[block]], level[block])
-                values[block] += np.tensordot(self.copies, np.maximum(marginals, -1e200), 1)
+                marginals = log_marginals(rule.spread[owner[block]], level[block])
+                values[block] += np.tensordot(self.copies, marginals, 1)
             return values
 
         return log_density
 
     def _peaks(self, rule: SpreadRule) -> Peaks:
-        return adaptive.locate(self.log_joint(rule, self._unimodal_prior), len(rule.u))
+        log_joint = self.log_joint(rule, self.log_marginals, self._unimodal_prior)
+        return adaptive.locate(log_joint, len(rule.u))
 
-    def _find_spreads(self) -> SpreadRule:
+    def _find_spreads(self) -> tuple[SpreadRule, Peaks]:
         for _ in range(12):
             rule, peaks = self._scan()
             if not self._sharpen_likelihoods(rule, peaks):
-                return rule
+                return rule, peaks
         raise AccuracyError(UNRESOLVED)
 
     def _scan(self) -> tuple[SpreadRule, Peaks]:
@@ -151,11 +160,20 @@ class Hierarchy:
             self.likelihood = Smoother(after)
         return after is not before
 
-    def integrate_levels(self, rule: SpreadRule) -> Integrals:
+    def integrate_levels(self, rule: SpreadRule, log_marginals: LogCache) -> Integrals:
         """Return the posterior of the level at each spread, as well as each one's share needs."""
-        peaks = self._peaks(rule)
+        scanned = vars(self._scanned_peaks).values()
+        peaks = Peaks(*(np.interp(rule.u, self.rule.u, values) for values in scanned))
+        # The margin keeps rounding from putting the end of a first panel outside.
+        reach = 1.01 * adaptive.NORMAL_EDGES[-1] * peaks.scale
+        log_marginals.prepare(
+            rule.spread, points_between(peaks.centre - reach, peaks.centre + reach)
+        )
         tolerance = 30 * self.tolerance * np.exp(np.minimum(-_log_shares(peaks), 20))
-        return adaptive.integrate(self.log_joint(rule), peaks, np.minimum(tolerance, 0.1))
+        log_joint = self.log_joint(rule, log_marginals)
+        return adaptive.integrate(
+            log_joint, peaks, np.minimum(tolerance, 0.1), adaptive.NORMAL_EDGES
+        )
 
 
 UNRESOLVED = (

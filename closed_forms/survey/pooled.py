@@ -9,9 +9,10 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy import special
 
 from rarebayes.closed_forms.checks import AccuracyError, Array
-from rarebayes.closed_forms.numerics import blocks, finite_max
+from rarebayes.closed_forms.numerics import blocks, finite_max, log_add
 from rarebayes.closed_forms.quadrature import adaptive
-from rarebayes.closed_forms.quadrature.adaptive import Integrals
+from rarebayes.closed_forms.quadrature.adaptive import Integrals, LogDensity
+from rarebayes.closed_forms.quadrature.log_cache import LogCache
 from rarebayes.closed_forms.quadrature.panels import (
     TO_RUNNING_TOTAL,
     TO_SERIES,
@@ -36,14 +37,18 @@ class PooledPosterior:
 
     def __init__(self, hierarchy: Hierarchy, rows: Array) -> None:
         self._hierarchy, self._rows = hierarchy, rows
+        # The strata's errors add up in the hyperposterior.
+        log_marginals = LogCache(
+            hierarchy.log_marginals, 10 * hierarchy.tolerance / hierarchy.copies.sum()
+        )
         for points in _SPREAD_POINTS:
             self._rule = hierarchy.rule.with_points(points)
-            self.levels = hierarchy.integrate_levels(self._rule)
+            self.levels = hierarchy.integrate_levels(self._rule, log_marginals)
             self._log_total = special.logsumexp(self.levels.log_total)
             self.share = np.exp(self.levels.log_total - self._log_total)
             if abs(2 * self.share[::2].sum() - 1) > _HALF_RULE_TOLERANCE:
                 continue
-            panels, error = self._strata_panels()
+            panels, error = self._strata_panels(log_marginals)
             if error.max() < _HALF_RULE_TOLERANCE:
                 break
         else:
@@ -55,17 +60,17 @@ class PooledPosterior:
             raise AccuracyError(UNRESOLVED)
         self.strata = ProportionPosterior(integrals, rows, model_error=error + lost)
 
-    def _leave_one_out(self) -> tuple[Panels, Array]:
+    def _leave_one_out(self, log_marginals: LogDensity) -> tuple[Panels, Array]:
         """Return the hyperposterior over each stratum's marginal likelihood, and its spreads."""
         hierarchy, levels = self._hierarchy, self.levels
-        log_joint, kept = hierarchy.log_joint(self._rule), []
+        log_joint, kept = hierarchy.log_joint(self._rule, log_marginals), []
         held = levels.panels.log_mass - self._log_total > np.log(_NEGLIGIBLE_MASS)
         owner, joint = levels.owner[held], levels.panels.select(held)
         require_room(len(hierarchy.copies) * joint.log_values.size)
         for _ in range(20):
-            marginals = hierarchy.log_marginals(self._rule.spread[owner], joint.points)
+            marginals = log_marginals(self._rule.spread[owner], joint.points)
             ratios = joint.with_values(joint.log_values - self._log_total - marginals)
-            log_error = np.max(ratios.log_error + marginals.max(axis=-1), axis=0)
+            log_error = np.max(ratios.log_error + finite_max(marginals), axis=0)
             split = log_error > np.log(300 * hierarchy.tolerance)
             kept.append((ratios.select(~split), owner[~split]))
             if not split.any():
@@ -74,30 +79,36 @@ class PooledPosterior:
             joint = Panels(left, right, log_joint(owner, points_between(left, right)))
         raise AccuracyError(UNRESOLVED)
 
-    def _strata_panels(self) -> tuple[Panels, Array]:
+    def _strata_panels(self, log_marginals: LogDensity) -> tuple[Panels, Array]:
         """Return the strata's densities on shared panels, and the error of the rule in spread."""
-        ratios, owner = self._leave_one_out()
+        ratios, owner = self._leave_one_out(log_marginals)
         spread, likelihood = self._rule.spread[owner], self._hierarchy.likelihood.panels
         sides = [owner % 2 == 0, owner % 2 == 1]
         smoothers = [(Smoother(ratios.select(side), floor=-60), spread[side]) for side in sides]
 
+        def log_predicted(_: Array, t: Array) -> Array:
+            predicted = [smoother(t.ravel(), sd) for smoother, sd in smoothers]
+            return np.concatenate(predicted).reshape(-1, *t.shape)
+
         def log_densities(t: Array) -> Array:
             require_room(2 * len(likelihood.log_values) * t.size)
-            predicted = np.array([smoother(t.ravel(), sd) for smoother, sd in smoothers])
+            predicted = cached(np.zeros(len(t)), t)
             return predicted.reshape(2, -1, *t.shape) + likelihood.interpolate_logs(t)
 
         def too_coarse(halved: Panels) -> Array:
-            panels = halved.with_values(np.logaddexp(*halved.log_values))
-            total = np.logaddexp.reduce(panels.log_mass, axis=1, keepdims=True)
+            panels = halved.with_values(log_add(*halved.log_values))
+            total = special.logsumexp(panels.log_mass, axis=1, keepdims=True)
             return np.any(panels.log_error > total + np.log(100 * self._hierarchy.tolerance), 0)
 
+        cached = LogCache(log_predicted, 10 * self._hierarchy.tolerance)
+        cached.prepare(np.zeros(2), points_between(np.array([-4.0, 0]), np.array([0.0, 4])))
         edges = self._first_edges(ratios, spread)
         first = Panels(edges[:-1], edges[1:], log_densities(points_between(edges[:-1], edges[1:])))
         halved = adaptive.refine_shared(log_densities, first, too_coarse)
         even, odd = np.exp(halved.log_values)
         running = (even - odd) @ TO_RUNNING_TOTAL * halved.half_width[:, None]
         gap = running + (np.cumsum(running[..., -1], axis=1) - running[..., -1])[..., None]
-        panels = halved.with_values(np.logaddexp(*halved.log_values))
+        panels = halved.with_values(log_add(*halved.log_values))
         return panels, np.abs(gap).max(axis=(1, 2))
 
     def _first_edges(self, levels: Panels, spread: Array) -> Array:

@@ -12,11 +12,12 @@ import numpy as np
 from rarebayes.closed_forms import priors
 from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.numerics import distinct_rows
-from rarebayes.closed_forms.quadrature import adaptive
 from rarebayes.closed_forms.quadrature.tabulated import ProportionPosterior
+from rarebayes.closed_forms.quadrature.trapezoid import log_integrals
 from rarebayes.closed_forms.survey.cells import BinaryCells, Cells, OptionalCells
-from rarebayes.closed_forms.survey.kernel import Kernel, PriorShape, Terms
-from rarebayes.closed_forms.survey.proportion import UNIFORM, posterior_from_terms
+from rarebayes.closed_forms.survey.kernel import Kernel, PriorShape
+from rarebayes.closed_forms.survey.proportion import UNIFORM, KernelPosterior
+from rarebayes.closed_forms.survey.terms import Terms
 
 _NEAR_ZERO = -60.0
 
@@ -33,7 +34,7 @@ class EffectiveSample:
     def posterior(self, prior: priors.Prior) -> ProportionPosterior:
         counts = np.array([self.yes]), np.array([self.n])
         terms = Terms.binomial(np.zeros(1, dtype=int), 1, *counts, self.if_not, self.if_trait)
-        return posterior_from_terms(terms, PriorShape.of(prior, ()), ())
+        return KernelPosterior(terms, PriorShape.of(prior, ()), ())
 
 
 def effective_sample(cells: Cells, shares: Array) -> EffectiveSample:
@@ -124,8 +125,8 @@ def _inverse_slope(cells: OptionalCells, sensitive: Array) -> tuple[Array, Array
     ends = np.stack([np.ones((len(table), 2)), np.maximum(1 - table[:, 2:], 0)], axis=-1)
     terms = Terms.by_owner(np.arange(len(table)), len(table), table[:, :2], ends)
     kernel = Kernel(terms, PriorShape.of(UNIFORM, terms.size), np.full(terms.size, _NEAR_ZERO))
-    peaks = adaptive.locate(kernel.log_ratio, terms.size)
+    log_total = log_integrals(kernel.log_ratio, kernel.centred()[1], kernel.slowest_decay)
     # The cap is reached only by answers that contradict the design, and keeps the sums finite.
-    log_integral = np.minimum(adaptive.integrate(kernel.log_ratio, peaks).log_total + _NEAR_ZERO, 9)
+    log_integral = np.minimum(log_total + _NEAR_ZERO, 9)
     inverse = cells.n * reach * np.exp(log_integral)[rows].reshape(sensitive.shape)
     return inverse, (1 - reach * design.p_a) ** cells.n

@@ -1,5 +1,7 @@
 """The posterior of a proportion behind one randomized question: Results 1 and 2."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -7,12 +9,17 @@ import numpy as np
 from rarebayes.closed_forms import checks, designs, priors
 from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.labelled import require_same_labels
-from rarebayes.closed_forms.quadrature.adaptive import integrate
-from rarebayes.closed_forms.quadrature.tabulated import ProportionPosterior
-from rarebayes.closed_forms.survey.kernel import PROPORTION_PRIORS, Kernel, PriorShape, Terms
+from rarebayes.closed_forms.numerics import blocks
+from rarebayes.closed_forms.quadrature.adaptive import Peaks, integrate
+from rarebayes.closed_forms.quadrature.tabulated import ProportionPosterior, Table
+from rarebayes.closed_forms.quadrature.trapezoid import MOMENT_RULES
+from rarebayes.closed_forms.survey.kernel import PROPORTION_PRIORS, Kernel, PriorShape
+from rarebayes.closed_forms.survey.terms import Terms
 
 JEFFREYS = priors.Beta(alpha=0.5, beta=0.5)
 UNIFORM = priors.Beta(alpha=1, beta=1)
+
+_POINTS_AT_ONCE = 15_000
 
 
 def proportion_posterior(
@@ -42,19 +49,62 @@ def proportion_posterior(
     if not size:
         raise ValueError(f"yes has shape {shape}, with no counts in it. Pass at least one count.")
     terms = Terms.binomial(np.arange(size), size, *(values.ravel() for values in inputs[:4]))
-    return posterior_from_terms(terms, PriorShape.of(prior, shape), shape)
+    return KernelPosterior(terms, PriorShape.of(prior, shape), shape)
 
 
-def posterior_from_terms(
-    terms: Terms, prior: PriorShape, shape: tuple[int, ...]
-) -> ProportionPosterior:
-    """Return the posteriors for any linear likelihoods, integrating each distinct one once."""
-    chosen, rows = terms.distinct(*prior.columns)
-    kernel = Kernel(terms.take(chosen), prior.take(chosen))
-    require_integrable(kernel.power)
-    kernel, peaks = kernel.centred()
-    integrals = integrate(kernel.log_ratio, peaks)
-    return ProportionPosterior(integrals, rows.reshape(shape), kernel.log_ratio)
+class KernelPosterior(ProportionPosterior):
+    """The posteriors for any linear likelihoods. Each distinct one is integrated once.
+
+    Moments need far fewer points than a CDF does, so the table is made only when it is needed.
+    """
+
+    def __init__(self, terms: Terms, prior: PriorShape, shape: tuple[int, ...]) -> None:
+        chosen, rows = terms.distinct(*prior.columns)
+        kernel = Kernel(terms.take(chosen), prior.take(chosen))
+        require_integrable(kernel.power)
+        self._integrals = _KernelIntegrals(*kernel.centred())
+        self.rows, self.shape = rows.reshape(shape), shape
+        self._log_density, self._model_error = self._integrals.kernel.log_ratio, 0.0
+
+    @property
+    def table(self) -> Table:
+        return self._integrals.table
+
+    def mean(self) -> Any:
+        return self._integrals.moments[0, self.rows]
+
+    def var(self) -> Any:
+        return self._integrals.moments[1, self.rows]
+
+
+@dataclass(frozen=True)
+class _KernelIntegrals:
+    """What a posterior shares with the parts that are taken from it."""
+
+    kernel: Kernel
+    peaks: Peaks
+
+    @cached_property
+    def table(self) -> Table:
+        return Table(integrate(self.kernel.log_ratio, self.peaks))
+
+    @cached_property
+    def moments(self) -> Array:
+        """The means and variances: by the trapezoid rule, or by panels where its check fails."""
+        kernel, going = self.kernel, np.arange(self.kernel.terms.size)
+        moments, decay = np.empty((2, len(going))), kernel.slowest_decay * self.peaks.scale
+        for rule in MOMENT_RULES:
+            for part in (going[block] for block in blocks(len(going), _POINTS_AT_ONCE / len(rule))):
+                logs, change = kernel.log_ratio_and_change(part, rule.points(self.peaks.take(part)))
+                with np.errstate(over="ignore", invalid="ignore"):
+                    moments[:, part] = rule.moments(np.exp(logs), change, decay[part])
+            going = going[np.isnan(moments[1, going])]
+        moments[0] += kernel.x
+        if len(going):
+            found = integrate(lambda at, t: kernel.log_ratio(going[at], t), self.peaks.take(going))
+            rest = ProportionPosterior(found, np.arange(len(going)))
+            moments[:, going] = rest.mean(), rest.var()
+        return moments
 
 
 def require_integrable(power: Array, name: str = "prior") -> None:

@@ -9,9 +9,9 @@ import numpy as np
 from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.designs import blend
 from rarebayes.closed_forms.survey.cells import BinaryCells, Cells, OptionalCells
-from rarebayes.closed_forms.survey.kernel import Terms
 from rarebayes.closed_forms.survey.noncompliance import Noncompliance
 from rarebayes.closed_forms.survey.population import EffectiveSample, effective_sample
+from rarebayes.closed_forms.survey.terms import Terms
 from rarebayes.closed_forms.survey.unknown import UnknownCells, normal_cells
 from rarebayes.closed_forms.unknown_designs import ignoring
 

@@ -16,9 +16,10 @@ from rarebayes.closed_forms.survey.optional import OptionalLikelihood
 from rarebayes.closed_forms.survey.pooled import PooledPosterior
 from rarebayes.closed_forms.survey.proportion import (
     UNIFORM,
-    posterior_from_terms,
+    KernelPosterior,
     require_integrable,
 )
+from rarebayes.closed_forms.survey.sensitivity import sensitivity_posterior
 
 
 class StrataPosterior:
@@ -63,13 +64,13 @@ class StrataPosterior:
             return self.pooled.strata
         if self._optional:
             return self._optional.prevalence_posterior(self._prior, self.rows)
-        return posterior_from_terms(self.terms, self._prior, (self.terms.size,)).take(self.rows)
+        return KernelPosterior(self.terms, self._prior, (self.terms.size,)).take(self.rows)
 
     @cached_property
     def sensitivity(self) -> ProportionPosterior:
         assert self._optional
         own = self._prior if self._spread is None else None
-        return self._optional.sensitivity_posterior(self.prevalence, own)
+        return sensitivity_posterior(self._optional, self.prevalence, own)
 
     def draw(self, size: int, rng: np.random.Generator) -> dict[str, Array]:
         """Return independent draws from the joint posterior, with the draw on the first axis."""

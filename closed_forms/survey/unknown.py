@@ -13,10 +13,10 @@ from rarebayes.closed_forms.designs import blend
 from rarebayes.closed_forms.numerics import distinct_rows
 from rarebayes.closed_forms.survey.cells import BinaryCells, Cells
 from rarebayes.closed_forms.survey.influence import Linearised, inside, linearise
-from rarebayes.closed_forms.survey.kernel import Terms
 from rarebayes.closed_forms.survey.population import effective_sample
 from rarebayes.closed_forms.survey.proportion import JEFFREYS
 from rarebayes.closed_forms.survey.strata import StrataPosterior
+from rarebayes.closed_forms.survey.terms import Terms
 from rarebayes.closed_forms.unknown_designs import identifies
 
 _SPREADS = np.linspace(0, 1, 201)[1:] ** 2 / 2
