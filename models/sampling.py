@@ -15,23 +15,24 @@ from rarebayes.models.compiled import Compiled
 from rarebayes.models.draws import as_dataset
 from rarebayes.models.nutpie_core import run_chains
 
-_TARGET_ACCEPT = (0.9, 0.99)
+_FIRST_ACCEPT, _FINE_ACCEPT = 0.9, 0.99
 
 
 class Sampler:
     """NUTS for one model. Each run reads the current values of its `pm.Data`.
 
-    Models that differ only in their `pm.Data` share one compilation.
+    Models that differ only in their `pm.Data` share one compilation. `first_accept` is the
+    acceptance rate that a run tries first; the default suits hierarchical models.
     """
 
-    def __init__(self, model: pm.Model) -> None:
+    def __init__(self, model: pm.Model, first_accept: float | None = None) -> None:
         if model.discrete_value_vars or not model.free_RVs:
             found = checks.listing(value.name for value in model.discrete_value_vars) or "none"
             raise ValueError(
                 f"NUTS needs a model with only continuous unknowns, and at least one; the discrete "
                 f"unknowns of this model are: {found}. Sum them out, or pass observed values."
             )
-        self.model = model
+        self.model, self._targets = model, (first_accept or _FIRST_ACCEPT, _FINE_ACCEPT)
         point = model.initial_point(random_seed=0)
         values = [point[value.name] for value in model.value_vars]
         self.start = np.concatenate([value.ravel() for value in values], dtype=float)
@@ -93,7 +94,7 @@ class Sampler:
         for name, value in settings.items():
             settings[name] = int(checks.count(name, checks.positive(name, value)))
         rng, data = np.random.default_rng(random_seed), self._logp.packed_data()
-        for target in _TARGET_ACCEPT if target_accept is None else (target_accept,):
+        for target in self._targets if target_accept is None else (target_accept,):
             checks.require("target_accept", target, 0 < target < 1, "pass a value such as 0.9")
             trace = self._run_once(
                 data, **settings, target_accept=target, seed=int(rng.integers(2**62))

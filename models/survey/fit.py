@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from rarebayes.closed_forms import checks, designs, losses
 from rarebayes.closed_forms.checks import Array, Seed
 from rarebayes.closed_forms.posterior import Posterior
 from rarebayes.models.display import Printable
+from rarebayes.models.garbage import collection_paused
 from rarebayes.models.progress import working
 from rarebayes.models.survey.rows import POPULATION
 from rarebayes.models.survey.tally import Tally
@@ -30,6 +31,7 @@ class SurveyFit(Printable):
     contradictions: tuple[str, ...]
     random_seed: Seed
     _populations: dict[str, Posterior] = field(default_factory=dict, init=False)
+    _first_accept: ClassVar[float | None] = None
 
     def __post_init__(self) -> None:
         checks.seed(self.random_seed)
@@ -117,9 +119,11 @@ class SurveyFit(Printable):
 
         The settings are `draws`, `tune`, `chains`, `target_accept` and `random_seed`.
         """
-        from rarebayes.models.sampling import sample
+        with collection_paused():
+            from rarebayes.models.sampling import Sampler
 
-        return sample(self.model, **{"random_seed": self.random_seed} | settings)
+            sampler = Sampler(self.model, self._first_accept)
+        return sampler.run(**{"random_seed": self.random_seed} | settings)
 
     def _variable(self, name: str | None) -> str:
         if name is None:

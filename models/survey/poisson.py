@@ -135,6 +135,8 @@ class PoissonFit(SurveyFit):
 
     rate_prior: priors.Prior
     sensitivity_prior: priors.Prior
+    # Independent strata have no funnel, so PyMC's usual step size serves.
+    _first_accept = 0.8
 
     @property
     def cells(self) -> OptionalCells:

@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -5,6 +7,7 @@ from scipy import stats
 
 from rarebayes import validation
 from rarebayes.models.compiled import Compiled
+from rarebayes.models.garbage import collection_paused
 from rarebayes.models.sampling import Sampler, sample
 
 
@@ -54,3 +57,12 @@ def test_models_that_nuts_cannot_sample_are_refused():
         sample(discrete)
     with pytest.raises(ValueError, match="not finite at any starting point"):
         sample(counts_model([-1]))
+
+
+def test_the_collector_is_left_as_it_was_found():
+    with collection_paused():
+        log_density(counts_model([1]))
+        assert not gc.isenabled()
+    with pytest.raises(ZeroDivisionError), collection_paused():
+        _ = 1 / 0
+    assert gc.isenabled()
