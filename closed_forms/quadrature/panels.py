@@ -54,8 +54,8 @@ def sum_series(series: Array, rows: Array, x: Array) -> Array:
     current: Any = 0.0
     previous: Any = 0.0
     twice = 2 * x
-    for term in range(series.shape[1] - 1, 0, -1):
-        current, previous = series[rows, term] + twice * current - previous, current
+    for term in series.T[:0:-1]:
+        current, previous = term[rows] + twice * current - previous, current
     return series[rows, 0] + x * current - previous
 
 

@@ -118,6 +118,6 @@ class OptionalLikelihood:
         points, draws = logit_prevalence.ravel(), np.empty(logit_prevalence.size)
         for block in blocks(len(points), _PROBLEMS_AT_ONCE):
             kernel, peaks = self.sensitivity_kernel(owners[block], points[block])
-            table = Table(adaptive.integrate(kernel.log_ratio, peaks, tolerance=1e-6))
+            table = Table(adaptive.integrate(kernel.log_ratio, peaks, 1e-6, adaptive.NORMAL_EDGES))
             draws[block] = table.ppf(np.arange(kernel.terms.size), rng.random(kernel.terms.size))
         return draws.reshape(logit_prevalence.shape)
