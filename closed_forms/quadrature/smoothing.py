@@ -14,9 +14,9 @@ from rarebayes.closed_forms.checks import Array
 from rarebayes.closed_forms.numerics import blocks, finite_max, flushed_exp, safe_log
 from rarebayes.closed_forms.quadrature.panels import DEGREE, POINTS, TO_SERIES, WEIGHTS, Panels
 
-_REACH = 9.0
+_REACH = 12.0
 _WIDEST_PANEL = 6.0  # In standard deviations, for a panel's own points to suffice.
-_WINDOW_POINTS, _WINDOW_WEIGHTS = legendre.leggauss(36)
+_WINDOW_POINTS, _WINDOW_WEIGHTS = legendre.leggauss(48)
 _ROOT_TWO_PI = np.sqrt(2 * np.pi)
 _UNDERFLOW = 1e-250
 _ENTRIES_AT_ONCE = 100_000

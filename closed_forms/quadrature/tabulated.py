@@ -30,6 +30,9 @@ class Table:
     def __init__(self, integrals: Integrals) -> None:
         self.integrals, self.panels, self.owner = integrals, integrals.panels, integrals.owner
         self.density = np.exp(self.panels.log_values - integrals.log_total[self.owner, None])
+        # A log total of −1e9 has only seven decimals, so the first scaling is not the last.
+        total = np.bincount(self.owner, self.density @ rule.WEIGHTS * self.panels.half_width)
+        self.density /= total[self.owner, None]
 
     @cached_property
     def mass(self) -> Array:

@@ -67,6 +67,7 @@ class Hierarchy:
         self._cache = LogCache(self._compute_likelihoods, self.tolerance)
         self.likelihood = Smoother(self._tabulate_likelihoods())
         self.rule, self._scanned_peaks = self._find_spreads()
+        self.tail_nats = _tail_nats(self._scanned_peaks)
 
     def _compute_likelihoods(self, _: Array, t: Array) -> Array:
         strata = len(self.copies)
@@ -130,7 +131,7 @@ class Hierarchy:
         for _ in range(40):
             rule = SpreadRule(unit, ends).with_points(_SCAN_POINTS)
             peaks = self._peaks(rule)
-            held = np.flatnonzero(_log_shares(peaks) > -_NEGLIGIBLE_NATS)
+            held = np.flatnonzero(_log_shares(peaks) > -_NEGLIGIBLE_NATS - _tail_nats(peaks))
             kept = slice(max(held[0] - 1, 0), held[-1] + 2)
             ends = rule.u[kept][[0, -1]]
             if held[-1] - held[0] >= _SCAN_POINTS // 2 - 1:
@@ -195,3 +196,12 @@ def _log_shares(peaks: Peaks) -> Array:
     """Laplace's estimate of the mass at each spread, relative to the largest."""
     log_mass = peaks.log_height + safe_log(peaks.scale)
     return log_mass - log_mass.max()
+
+
+def _tail_nats(peaks: Peaks) -> float:
+    """Return how much deeper tails must be followed where the proportion x is near 0 or 1.
+
+    A tail can add its whole probability to a variance that is only about x².
+    """
+    level = peaks.centre[_log_shares(peaks).argmax()]
+    return float(np.clip(2 * abs(level) - 10, 0, 40))

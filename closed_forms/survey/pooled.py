@@ -4,6 +4,8 @@ A stratum's posterior is its likelihood times what the other strata predict for 
 prediction is the hyperposterior, less the stratum's own marginal likelihood, smoothed once more.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 from scipy import special
@@ -16,6 +18,7 @@ from rarebayes.closed_forms.quadrature.log_cache import LogCache
 from rarebayes.closed_forms.quadrature.panels import (
     TO_RUNNING_TOTAL,
     TO_SERIES,
+    WEIGHTS,
     Panels,
     halves,
     points_between,
@@ -29,7 +32,7 @@ _SPREAD_POINTS = (25, 49, 97, 193)
 # Bounds on the CDFs: the change when half the spreads are dropped, and the loss of total mass.
 _HALF_RULE_TOLERANCE = 1e-4
 _MASS_TOLERANCE = 1e-5
-_NEGLIGIBLE_MASS = 1e-13
+_LOG_NEGLIGIBLE = np.log(1e-13)
 
 
 class PooledPosterior:
@@ -64,20 +67,34 @@ class PooledPosterior:
         """Return the hyperposterior over each stratum's marginal likelihood, and its spreads."""
         hierarchy, levels = self._hierarchy, self.levels
         log_joint, kept = hierarchy.log_joint(self._rule, log_marginals), []
-        held = levels.panels.log_mass - self._log_total > np.log(_NEGLIGIBLE_MASS)
+        held = levels.panels.log_mass - self._log_total > _LOG_NEGLIGIBLE - hierarchy.tail_nats
         owner, joint = levels.owner[held], levels.panels.select(held)
         require_room(len(hierarchy.copies) * joint.log_values.size)
+        log_leverage = self._log_leverage(joint)
         for _ in range(20):
             marginals = log_marginals(self._rule.spread[owner], joint.points)
             ratios = joint.with_values(joint.log_values - self._log_total - marginals)
             log_error = np.max(ratios.log_error + finite_max(marginals), axis=0)
-            split = log_error > np.log(300 * hierarchy.tolerance)
+            split = log_error + log_leverage(joint) > np.log(300 * hierarchy.tolerance)
             kept.append((ratios.select(~split), owner[~split]))
             if not split.any():
                 return Panels.join(*(part for part, _ in kept)), np.hstack([o for _, o in kept])
             owner, (left, right) = np.tile(owner[split], 2), halves(*_ends(joint, split))
             joint = Panels(left, right, log_joint(owner, points_between(left, right)))
         raise AccuracyError(UNRESOLVED)
+
+    def _log_leverage(self, joint: Panels) -> Callable[[Panels], Array]:
+        """Return how much more a panel's error counts in a variance, beyond ten deviations out."""
+        mass = np.exp(joint.log_values - self._log_total) * WEIGHTS * joint.half_width[:, None]
+        x = special.expit(joint.points)
+        mean = np.average(x, weights=mass)
+        reach = 10 * np.sqrt(np.average((x - mean) ** 2, weights=mass)) + 1e-16
+
+        def log_leverage(panels: Panels) -> Array:
+            distance = np.abs(special.expit([panels.left, panels.right]) - mean).max(axis=0)
+            return 2 * np.log(np.maximum(distance / reach, 1))
+
+        return log_leverage
 
     def _strata_panels(self, log_marginals: LogDensity) -> tuple[Panels, Array]:
         """Return the strata's densities on shared panels, and the error of the rule in spread."""

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import special
 
-from rarebayes import priors
+import rarebayes as rb
+from rarebayes import designs, priors
 from rarebayes.closed_forms.quadrature.panels import points_between
 from rarebayes.closed_forms.survey.kernel import PriorShape
 from rarebayes.closed_forms.survey.optional import OptionalLikelihood
@@ -74,3 +75,10 @@ def test_each_quick_route_alone_matches_brute_force(monkeypatch, route):
 def test_narrow_peaks_and_heavy_tails_fall_through_to_a_route_that_holds(alpha, beta):
     found, expected = integrated_and_brute_force([1, 10, 50, 150, 600, 20_000], alpha, beta)
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-8)
+
+
+def test_a_billion_answers_keep_a_symmetric_posterior_centred():
+    design = designs.OptionalUnrelated(p_a=0.5, pi_a=0.5, p_b=0.7, pi_b=0.25)
+    table = {"n": [10**9], "yes": [5 * 10**8], "first": [4 * 10**8]}
+    fit = rb.prevalence(table, n="n", sensitive="first", design=design)
+    assert fit.population().mean() == pytest.approx(0.5, abs=1e-10)
