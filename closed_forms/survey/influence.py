@@ -82,7 +82,7 @@ def linearise(cells: Cells, start: Any) -> Linearised:
     fitted = np.einsum("cvw,cw->cv", hat, step[stratum]) / answers_each[:, None]
     estimate = np.where(cells.total(cells.n)[:, None] > 0, start + step, np.nan)
     leverage = share * np.einsum("cvv->c", hat)
-    influence = pull - fitted[:, None]
+    influence = without_rounding(pull - fitted[:, None], pull)
     return Linearised(cells, count, chance, start, estimate, influence, leverage, by_stratum)
 
 
@@ -96,6 +96,14 @@ def inside(estimate: Array, n: Any) -> Array:
     """Keep estimates half a person away from 0 and 1."""
     margin = np.maximum(0.5 / (n + 1), 1e-12)
     return np.clip(np.nan_to_num(estimate, nan=0.5), margin, 1 - margin)
+
+
+def without_rounding(difference: Array, size: Array) -> Array:
+    """Return 0 for what rounding leaves of a difference between numbers of this size.
+
+    Where everyone gives one answer, that residue would pass for a measured variance.
+    """
+    return np.where(np.abs(difference) < 1e-10 * np.abs(size), 0, difference)
 
 
 def _by_stratum(cells: Cells, values: Array) -> Array:

@@ -14,7 +14,7 @@ from rarebayes.closed_forms.checks import MAX_COUNT, Array
 from rarebayes.closed_forms.numerics import distinct_rows
 from rarebayes.closed_forms.survey.cells import Cells
 from rarebayes.closed_forms.survey.covariance import Sample, covariance_roots, widening
-from rarebayes.closed_forms.survey.influence import linearise_at_estimate
+from rarebayes.closed_forms.survey.influence import linearise_at_estimate, without_rounding
 
 # A measured design effect below the expected one is believed half-way at this much evidence.
 _EVIDENCE_NEEDED = 10
@@ -102,7 +102,8 @@ class _Answers:
         """Return the variance of prevalence, the inflation, and the correlation within clusters."""
         weight = self.sample.weight * self.shares[self.stratum]
         sample = dataclasses.replace(self.sample, weight=weight)
-        gap = np.nan_to_num(self.linear.estimate - self.overall)
+        size = np.abs(self.overall) + self.linear.start.max(axis=0)
+        gap = without_rounding(np.nan_to_num(self.linear.estimate - self.overall), size)
         # A known share adds no error, but a stratum with one unit has nothing else to go by.
         counts = (sample.units[sample.stratum] < 2) | (not are_shares_known)
         scores = self.influence + gap[self.stratum] * counts[:, None]
@@ -149,7 +150,7 @@ class _Answers:
 
 
 def _ratio(above: Array, below: Array, otherwise: Any) -> Array:
-    """Divide, unless the divisor is 0 or only what rounding leaves of 0."""
+    """Divide, unless the divisor is 0 or about to underflow."""
     usable = below > 1e-200
     return np.where(usable, above / np.where(usable, below, 1), otherwise)
 

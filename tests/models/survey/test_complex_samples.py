@@ -134,6 +134,21 @@ def test_no_yeses_still_leave_an_interval():
     assert fit.population().ppf(0.975) > rb.prevalence(data, design=DIRECT).population().ppf(0.975)
 
 
+@quiet
+@pytest.mark.parametrize("design", [DIRECT, FORCED])
+@pytest.mark.parametrize("said", [0, 1])
+@pytest.mark.parametrize("clusters", [None, "cluster"])
+def test_unanimous_answers_are_no_evidence_of_a_small_design_effect(design, said, clusters):
+    for n in (120, 400, 600):
+        cluster, weight = np.arange(n) // 20, np.random.default_rng(n).uniform(1, 3, n)
+        data = {"yes": np.full(n, said), "weight": weight, "cluster": cluster, "area": cluster % 3}
+        fit = rb.prevalence(data, design=design, weights="weight", clusters=clusters, strata="area")
+        kish = weight.sum() ** 2 / np.sum(weight**2)
+        effects = fit.design_effects()
+        assert np.all(effects["effective_n"] < fit.summary()["n"])
+        assert effects["effective_n"].iloc[-1] <= kish * (1 + 1e-9)
+
+
 def test_sizes_overrule_the_weights_totals():
     data = {"yes": [10, 60], "n": 100, "region": ["a", "b"], "weight": [1, 3]}
     options = {"design": DIRECT, "n": "n", "strata": "region", "weights": "weight"}
