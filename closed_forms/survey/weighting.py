@@ -111,11 +111,12 @@ class _Answers:
         variance = parts.sum(axis=0)
         part = self.shares**2 / np.maximum(self.kish, 1)
         kish, part = 1 / part.sum(), part / part.sum()
-        spread = part @ (self.linear.moment(2) + gap**2)
+        within = part @ self.linear.moment(2)
+        spread = within + part @ gap**2
         baseline, freedom = part @ self.baseline, sample.degrees_of_freedom
         measured = _ratio(variance * (kish - 1), spread, baseline)
         squares, fourths = (sample.people @ weight**power for power in (2, 4))
-        kurtosis = _ratio(part @ self.linear.moment(4), spread**2, np.inf)
+        kurtosis = _ratio(part @ self.linear.moment(4), within**2, np.inf)
         evidence = np.minimum(freedom, squares**2 / fourths / np.maximum(kurtosis, 1))
         extra_mates = sample.size_powers(2).sum() / squares - 1
         expected = baseline + _USUAL_CORRELATION * extra_mates * (part @ self.trait_share)

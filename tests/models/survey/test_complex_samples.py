@@ -135,14 +135,16 @@ def test_no_yeses_still_leave_an_interval():
 
 
 @quiet
-@pytest.mark.parametrize("design", [DIRECT, FORCED])
+@pytest.mark.parametrize("design", [DIRECT, FORCED, OPTIONAL])
 @pytest.mark.parametrize("said", [0, 1])
 @pytest.mark.parametrize("clusters", [None, "cluster"])
 def test_unanimous_answers_are_no_evidence_of_a_small_design_effect(design, said, clusters):
     for n in (120, 400, 600):
         cluster, weight = np.arange(n) // 20, np.random.default_rng(n).uniform(1, 3, n)
         data = {"yes": np.full(n, said), "weight": weight, "cluster": cluster, "area": cluster % 3}
-        fit = rb.prevalence(data, design=design, weights="weight", clusters=clusters, strata="area")
+        options = {"weights": "weight", "clusters": clusters, "strata": "area"}
+        options |= {"sensitive": "first"} if design is OPTIONAL else {}
+        fit = rb.prevalence(data | {"first": data["yes"]}, design=design, **options)
         kish = weight.sum() ** 2 / np.sum(weight**2)
         effects = fit.design_effects()
         assert np.all(effects["effective_n"] < fit.summary()["n"])
