@@ -13,6 +13,7 @@ from rarebayes.closed_forms.regression.answers import Outcomes, chance, chance_d
 from rarebayes.closed_forms.regression.links import Link
 
 _BLOCK = 8192
+_FACTORS, _LEAST_PRODUCT = 16, 1e-290
 
 
 class LogLikelihood(Protocol):
@@ -132,7 +133,16 @@ class Likelihood:
     def _tile(self, rows: slice, columns: Array) -> Array:
         chances = chance(self.link, self.ends[:, :, rows, None], *self.predictors.at(columns, rows))
         expected = 0 if self.exposure is None else self.exposure[rows] @ chances
-        return self.count[rows] @ self.logs(chances) - expected
+        return self._total_logs(self.count[rows], chances) - expected
+
+    def _total_logs(self, count: Array, chances: Array) -> Array:
+        """Return count @ log(chances). Where most counts are 1, products save most logarithms."""
+        others = np.flatnonzero(count != 1)
+        if self.exposure is None and len(count) % _FACTORS == 0 and 3 * len(others) < len(count):
+            products = chances.reshape(_FACTORS, -1, chances.shape[1]).prod(axis=0)
+            if products.min() > _LEAST_PRODUCT:
+                return np.log(products).sum(axis=0) + (count[others] - 1) @ np.log(chances[others])
+        return count @ self.logs(chances)
 
     def logs(self, chances: Array) -> Array:
         """Take logs in place. A Poisson count can be 0, and must then add nothing."""
