@@ -18,7 +18,6 @@ from rarebayes.closed_forms.quadrature.log_cache import LogCache
 from rarebayes.closed_forms.quadrature.panels import (
     TO_RUNNING_TOTAL,
     TO_SERIES,
-    WEIGHTS,
     Panels,
     halves,
     points_between,
@@ -70,7 +69,7 @@ class PooledPosterior:
         held = levels.panels.log_mass - self._log_total > _LOG_NEGLIGIBLE - hierarchy.tail_nats
         owner, joint = levels.owner[held], levels.panels.select(held)
         require_room(len(hierarchy.copies) * joint.log_values.size)
-        log_leverage = self._log_leverage(joint)
+        log_leverage = self._log_leverage()
         for _ in range(20):
             marginals = log_marginals(self._rule.spread[owner], joint.points)
             ratios = joint.with_values(joint.log_values - self._log_total - marginals)
@@ -83,12 +82,12 @@ class PooledPosterior:
             joint = Panels(left, right, log_joint(owner, points_between(left, right)))
         raise AccuracyError(UNRESOLVED)
 
-    def _log_leverage(self, joint: Panels) -> Callable[[Panels], Array]:
+    def _log_leverage(self) -> Callable[[Panels], Array]:
         """Return how much more a panel's error counts in a variance, beyond ten deviations out."""
-        mass = np.exp(joint.log_values - self._log_total) * WEIGHTS * joint.half_width[:, None]
-        x = special.expit(joint.points)
-        mean = np.average(x, weights=mass)
-        reach = 10 * np.sqrt(np.average((x - mean) ** 2, weights=mass)) + 1e-16
+        table = Table(self.levels)
+        x = special.expit(table.panels.points)
+        mean = self.share @ table.expect(x)
+        reach = 10 * np.sqrt(self.share @ table.expect((x - mean) ** 2)) + 1e-16
 
         def log_leverage(panels: Panels) -> Array:
             distance = np.abs(special.expit([panels.left, panels.right]) - mean).max(axis=0)
@@ -118,6 +117,7 @@ class PooledPosterior:
             return np.any(panels.log_error > total + np.log(100 * self._hierarchy.tolerance), 0)
 
         cached = LogCache(log_predicted, 10 * self._hierarchy.tolerance)
+        # Two wide panels, where they resolve the logs, spare the smoothing of many narrow ones.
         cached.prepare(np.zeros(2), points_between(np.array([-4.0, 0]), np.array([0.0, 4])))
         edges = self._first_edges(ratios, spread)
         first = Panels(edges[:-1], edges[1:], log_densities(points_between(edges[:-1], edges[1:])))
