@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import rarebayes as rb
 from rarebayes import designs, priors
 from rarebayes.closed_forms.survey.population import effective_sample
 from rarebayes.models.survey.tally import tally
@@ -59,3 +60,22 @@ def test_coverage_in_every_setting(name):
     assert {setting: hits for setting, hits in covered.items() if hits < least} == {}
     assert np.mean(list(covered.values())) > 0.93 * SURVEYS
     print(f"{name}: least {min(covered.values())}%, mean {np.mean(list(covered.values())):.1f}%")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::rarebayes.AnalysisWarning")
+@pytest.mark.parametrize("name", DESIGNS)
+def test_coverage_with_one_stratum(name):
+    design, rng, covered = DESIGNS[name], np.random.default_rng(1), {}
+    for n, prevalence in product([20, 200, 5000], [0.005, 0.05, 0.5]):
+        hits = 0
+        for _ in range(SURVEYS):
+            data = simulated_counts(design, np.array([prevalence]), n, rng)
+            first = "first" if "first" in data else None
+            fit = rb.prevalence(data, n=n, design=design, sensitive=first)
+            hits += 0.025 <= fit.population().cdf(prevalence) <= 0.975
+        covered[n, prevalence] = hits
+    least = stats.binom.ppf(0.001 / len(covered), SURVEYS, 0.9)
+    assert {setting: hits for setting, hits in covered.items() if hits < least} == {}
+    assert np.mean(list(covered.values())) > 0.93 * SURVEYS
+    print(f"{name}, one stratum: least {min(covered.values())}%")
